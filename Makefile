@@ -1,0 +1,26 @@
+# Every target sets up what it needs. It takes any Python 3 with venv; uv finds or fetches 3.12+.
+BIN := .venv/bin
+UV := .uv/bin/uv
+PYENV_PATH := $(shell ls -d "$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin 2>/dev/null | tr '\n' ':')
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/conjugacy run beta_bernoulli --out out
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(UV):
+	python3 -m venv .uv
+	.uv/bin/pip install --quiet uv
+
+.venv/installed: pyproject.toml | $(UV)
+	test -x $(BIN)/python || PATH="$(PYENV_PATH)$$PATH" $(UV) venv --quiet --python '>=3.12' .venv
+	$(UV) pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@

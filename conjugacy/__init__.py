@@ -1,0 +1,52 @@
+"""Exact and collapsed posteriors for PyMC models, on one exponential-family core."""
+
+from importlib import import_module
+from typing import Any
+
+from conjugacy.errors import (
+    BoundaryError,
+    ConjugacyError,
+    ConvergenceError,
+    ImproperError,
+    InfeasibleError,
+    InvalidInputError,
+    NoMaximizerError,
+    NotConjugateError,
+    TooLargeError,
+)
+
+# Loaded on first use, so that the toolkit does not pay for importing PyMC or scikit-learn.
+_HOMES = {
+    "exponential_family": "families",
+    "maxent": "maximum_entropy",
+    "GaussianMixture": "mixtures.estimator",
+    "posterior": "inference.exact",
+    "bayes_factor": "inference.exact",
+    "sample": "inference.sampling",
+    "explain": "inference.explanation",
+}
+
+__all__ = [
+    "BoundaryError",
+    "ConjugacyError",
+    "ConvergenceError",
+    "ImproperError",
+    "InfeasibleError",
+    "InvalidInputError",
+    "NoMaximizerError",
+    "NotConjugateError",
+    "TooLargeError",
+]
+__all__ += ["families", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "families":
+        return import_module("conjugacy.families")
+    if name in _HOMES:
+        return getattr(import_module(f"conjugacy.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'conjugacy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,43 @@
+"""Memory limits and threads."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from conjugacy.errors import TooLargeError
+
+MEMORY_SHARE = 0.5  # of the machine's memory; the rest is for copies and for other programs
+
+
+def require_memory(n_bytes: float, what: str, remedy: str) -> None:
+    """Refuse, before anything is allocated, an array that would not fit."""
+    limit = MEMORY_SHARE * psutil.virtual_memory().total
+    if n_bytes > limit:
+        raise TooLargeError(
+            f"{what} would need {n_bytes / 1e9:,.1f} GB, and the limit on this machine is "
+            f"{limit / 1e9:,.1f} GB. {remedy}"
+        )
+
+
+def available_cores() -> int:
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_map[T, R](
+    function: Callable[[T], R], items: Iterable[T], cores: int | None = None
+) -> list[R]:
+    """`map` over threads, in order. It pays where `function` releases the GIL."""
+    items = list(items)
+    workers = min(cores or available_cores(), len(items))
+    if workers <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Bundled models. Each module has `build(data) -> pm.Model`."""
