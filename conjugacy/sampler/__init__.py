@@ -1,0 +1,27 @@
+"""One sampler for the few dimensions that remain once the conjugate part is integrated out.
+
+It sees only a batched `log_density(points)`, and no gradients. `fit_proposal` searches for modes
+and fits a mixture to them; `run_chains` runs independence Metropolis from that frozen mixture;
+`quadrature` integrates over it. Each result says whether it is `reliable`.
+"""
+
+from conjugacy.sampler.adaptation import fit_proposal
+from conjugacy.sampler.chains import Chains, run_chains
+from conjugacy.sampler.density import LogDensity
+from conjugacy.sampler.integration import Quadrature, quadrature
+from conjugacy.sampler.modes import Mode, find_modes
+from conjugacy.sampler.proposal import Proposal
+from conjugacy.sampler.propriety import NoDecayError
+
+__all__ = [
+    "Chains",
+    "LogDensity",
+    "Mode",
+    "NoDecayError",
+    "Proposal",
+    "Quadrature",
+    "find_modes",
+    "fit_proposal",
+    "quadrature",
+    "run_chains",
+]
