@@ -1,0 +1,93 @@
+"""The one loop behind EM, MAP and variational Bayes, and k-means to start it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from conjugacy.mixtures.components import Components
+from conjugacy.mixtures.passes import (
+    ComponentStatistics,
+    Scatter,
+    expected_statistics,
+    likeliest_statistics,
+    log_densities,
+)
+from conjugacy.mixtures.rows import Floats, Rows
+from conjugacy.mixtures.updates import Estimate, MaximumLikelihood, Variational
+
+# scikit-learn's defaults for KMeans, so that one seed gives one start in both libraries.
+_KMEANS_TOLERANCE = 1e-4
+_KMEANS_ITERATIONS = 300
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """Where a run ended, and its objective before each update."""
+
+    estimate: Estimate
+    objectives: list[float]
+    converged: bool
+
+    @property
+    def objective(self) -> float:
+        return self.objectives[-1] if self.objectives else -np.inf
+
+
+def ascend(
+    rows: Rows,
+    method: MaximumLikelihood,
+    estimate: Estimate,
+    tolerance: float,
+    iterations: int,
+    previous: float = -np.inf,
+    report: Callable[[int, float], None] = lambda iteration, change: None,
+) -> Ascent:
+    """Alternate a pass over the rows with `method`'s update, until the objective settles.
+
+    As in scikit-learn, the objective is per unit of weight, but a variational bound is a total.
+    """
+    scatter: Scatter = method.layout.scatter if method.given is None else "none"
+    variational = isinstance(method, Variational)
+
+    def statistics_at(components: Components) -> ComponentStatistics:
+        return expected_statistics(rows, components, scatter, method.regularization)
+
+    if variational and estimate.posterior is None:
+        estimate = method.update(statistics_at(estimate.components(method.layout)))
+    objectives: list[float] = []
+    for iteration in range(1, iterations + 1):
+        components, penalty = method.scores(estimate)
+        statistics = statistics_at(components)
+        estimate = method.update(statistics)
+        total = float(statistics.log_likelihood) + penalty
+        objectives.append(total if variational else total / rows.total_weight)
+        change, previous = objectives[-1] - previous, objectives[-1]
+        report(iteration, change)
+        if abs(change) < tolerance:
+            return Ascent(estimate, objectives, converged=True)
+    return Ascent(estimate, objectives, converged=False)
+
+
+def pooled_statistics(rows: Rows, scatter: Scatter) -> ComponentStatistics:
+    """The statistics of all rows together, as one component."""
+    everything = Components.diagonal(0.0, rows.strips[:1, :, 0], 1.0)
+    return likeliest_statistics(rows, everything, scatter)
+
+
+def kmeans(values: NDArray, rows: Rows, centres: Floats, scatter: Scatter) -> ComponentStatistics:
+    """Lloyd's iteration from `centres`, (K, columns), and the statistics of its clusters."""
+    variance = pooled_statistics(rows, "diagonal").scatter.mean() / rows.total_weight
+    # Distances are in units of the data's spread, so that they neither overflow nor round away.
+    scale = np.sqrt(variance) or 1.0
+    for _ in range(_KMEANS_ITERATIONS):
+        previous, clusters = centres, Components.diagonal(0.0, centres, scale)
+        statistics = likeliest_statistics(rows, clusters)
+        centres = statistics.means
+        if not statistics.counts.all():
+            # EM never revives an empty component, so it takes over the worst-served row.
+            centres[statistics.counts.argmin()] = values[log_densities(rows, clusters).argmin()]
+        if np.square(centres - previous).sum() <= _KMEANS_TOLERANCE * variance:
+            break
+    return likeliest_statistics(rows, Components.diagonal(0.0, centres, scale), scatter)
