@@ -3,6 +3,9 @@
 It sees only a batched `log_density(points)`, and no gradients. `fit_proposal` searches for modes
 and fits a mixture to them; `run_chains` runs independence Metropolis from that frozen mixture;
 `quadrature` integrates over it. Each result says whether it is `reliable`.
+
+It does best in coordinates that are nearly independent: a covariance matrix as log standard
+deviations and correlations, not as a packed Cholesky factor, with a funnel at each small scale.
 """
 
 from conjugacy.sampler.adaptation import fit_proposal

@@ -10,6 +10,7 @@ from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.mixture import EXPLORING, Mixture, with_floor
 from conjugacy.sampler.modes import Mode, as_starts, distinct, find_modes, search_modes
 from conjugacy.sampler.proposal import Proposal
+from conjugacy.sampler.warps import PROFILE, warps_from_profiles
 from conjugacy.sampler.weights import (
     Quality,
     effective_size,
@@ -22,6 +23,7 @@ from conjugacy.sampler.weights import (
 ROUND_SIZES = (1, 2, 4, 4, 8, 8, 8, 8, 8, 8)  # in multiples of the first
 MAX_MODES = 32
 MAX_SPLIT_COMPONENTS = 8
+CLOSE_FIT = 0.9  # of the importance ESS fraction
 NEGLIGIBLE_MASS = 20.0  # nats below the heaviest mode; Laplace's estimate can be far out
 
 
@@ -68,7 +70,7 @@ def fit_proposal(
         blind = Mixture((Component.gaussian(start[0], np.eye(start.size)),), np.ones(1))
         return Proposal(blind, judge(np.zeros(1), np.zeros(1)), [], start)
 
-    mixture = _laplace_mixture(modes)
+    mixture = _first_mixture(log_density, modes)
     dimension = mixture.dimension
     first_size = 2 ** int(np.log2(max(512, 100 * dimension, 128 * len(mixture.components))))
     pilots: list[Pilot] = []
@@ -80,9 +82,9 @@ def fit_proposal(
             tried.append(Proposal(mixture, pilot.judge(mixture), modes, modes[0].location[None]))
             break
         typical = rng.choice(pilot.points, 64, p=weights)
-        tried.append(Proposal(mixture, pilot.judge(mixture), modes, typical))
+        tried.append(_freeze(mixture, pilot, modes, typical))
         if searching and (more := _with_missed_mode(log_density, modes, pilot)):
-            modes, mixture, pilots, tried = more, _laplace_mixture(more), [], tried[-1:]
+            modes, mixture, pilots, tried = more, _first_mixture(log_density, more), [], tried[-1:]
             continue
         if _is_enough(tried) or round_ == len(ROUND_SIZES) - 1:
             break
@@ -90,16 +92,33 @@ def fit_proposal(
         mixture = _improve(mixture, pilots, may_split=round_ > 0)
         # A fit this close, judged on the points that made it, leaves another round little to gain.
         quality = pilot.judge(mixture)
-        if quality.reliable and quality.ess_fraction > 0.85 and effective_size(weights) > 250:
+        if quality.reliable and quality.ess_fraction > CLOSE_FIT and effective_size(weights) > 250:
             return Proposal(mixture, quality, modes, typical)
     return _best(tried)
 
 
-def _laplace_mixture(modes: list[Mode]) -> Mixture:
+def _freeze(mixture: Mixture, pilot: Pilot, modes: list[Mode], typical: np.ndarray) -> Proposal:
+    quality = pilot.judge(mixture)
+    if quality.ess_fraction < CLOSE_FIT:
+        # A loose fit is looser still in tails that the pilot hardly saw, and chains stick there.
+        mixture = replace(mixture, tails=EXPLORING)
+        quality = pilot.judge(mixture)
+        quality = replace(quality, steps=max(quality.steps, 3))
+    return Proposal(mixture, quality, modes, typical)
+
+
+def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Mixture:
+    """A component for each mode that matters, shaped by the density along its axes."""
     masses = np.array([mode.log_mass for mode in modes])
     kept = np.argsort(-masses)[:MAX_MODES]
     kept = kept[masses[kept] > masses.max() - NEGLIGIBLE_MASS]
-    components = tuple(Component.gaussian(modes[i].location, modes[i].factor) for i in kept)
+    probes = [modes[i].location + PROFILE[:, None] * modes[i].factor.T[:, None] for i in kept]
+    components = tuple(
+        Component(
+            modes[i].location, modes[i].factor, warps_from_profiles(modes[i].log_density - values)
+        )
+        for i, values in zip(kept, evaluate(log_density, np.array(probes)), strict=True)
+    )
     return Mixture(components, with_floor(softmax(masses[kept])))
 
 
@@ -125,7 +144,7 @@ def _best(tried: list[Proposal]) -> Proposal:
 def _is_enough(tried: list[Proposal]) -> bool:
     """Whether the fit is good, has stopped improving, or is hopeless. The bar falls with cost."""
     last, rounds = tried[-1], len(tried)
-    bar = (0.93, 0.7, 0.5, 0.35, 0.25)[min(rounds, 5) - 1]
+    bar = (0.93, 0.6, 0.45, 0.3, 0.2)[min(rounds, 5) - 1]
     if last.reliable and last.ess_fraction > bar:
         return True
     if rounds < 4:

@@ -6,7 +6,7 @@ the differences stay far above rounding noise. An iteration makes two calls, wha
 of climbers.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ BEND = 0.02  # the second difference aimed at: a step of a seventh of a standard
 STEP_MULTIPLES = np.array([0.03, 0.2, 0.5, 1.0, 2.0, 5.0])
 FIRST_REACH = 2.0
 SMALL_GAIN = 0.01
+NECK_DEPTH = 5.0  # nats of mass lost in climbing, beyond one for each dimension
 MAX_STALLS = 4
 MAX_ITERATIONS = 120
 
@@ -32,6 +33,7 @@ class Climbers:
     damping: np.ndarray  # (s,)
     stalls: np.ndarray  # (s,); iterations in a row without progress
     gains: np.ndarray  # (s,); of the last iteration
+    masses: np.ndarray  # (s,); roughly, the log mass around the point before the last step
     done: np.ndarray  # (s,)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
@@ -48,7 +50,11 @@ class Climbers:
 
 
 def climb(log_density: LogDensity, starts: np.ndarray) -> Climbers:
-    """The distinct summits reached from starts (s, d), highest first."""
+    """The distinct summits reached from starts (s, d), highest first.
+
+    The density in a funnel's neck can rise without bound while its mass vanishes. A climber that
+    finds itself in one goes back to where the mass was greatest, and stops.
+    """
     values = evaluate(log_density, starts)
     count, dimension = starts.shape
     climbers = Climbers(
@@ -59,16 +65,28 @@ def climb(log_density: LogDensity, starts: np.ndarray) -> Climbers:
         damping=np.ones(count),
         stalls=np.zeros(count, dtype=int),
         gains=np.zeros(count),
+        masses=np.full(count, -np.inf),
         done=np.zeros(count, dtype=bool),
     )[np.isfinite(values)]
+    heaviest = climbers[np.arange(len(climbers.values))]
     for iteration in range(MAX_ITERATIONS):
-        active = ~climbers.done
-        if not active.any():
+        active = np.flatnonzero(~climbers.done)
+        if not len(active):
             break
         with np.errstate(all="ignore"):
-            climbers[active] = _advance(log_density, climbers[active])
-            climbers = climbers[np.argsort(-climbers.values, kind="stable")]
-            climbers = climbers[~(_merged(climbers) | _left_behind(climbers, iteration))]
+            before = climbers[active]
+            after = _advance(log_density, before)
+            here = replace(after, points=before.points, values=before.values)
+            heavier = after.masses > heaviest.masses[active]
+            heaviest[active[heavier]] = here[heavier]
+            climbers[active] = after
+            in_neck = active[after.masses < heaviest.masses[active] - NECK_DEPTH - dimension]
+            climbers[in_neck] = heaviest[in_neck]
+            climbers.done[in_neck] = True
+
+            order = np.argsort(-climbers.values, kind="stable")
+            kept = order[~(_merged(climbers[order]) | _left_behind(climbers[order], iteration))]
+            climbers, heaviest = climbers[kept], heaviest[kept]
     return climbers
 
 
@@ -114,8 +132,9 @@ def _advance(log_density: LogDensity, climbers: Climbers) -> Climbers:
     promised = _bend(climbers.values) * (np.abs(slope) * lengths).sum(axis=1) / 2
     # At the bottom of a valley there is no slope to follow, yet either way is up.
     lengths = np.where(bends < -1e-3, np.maximum(lengths, (BEND * sizes) ** -0.5), lengths)
-    lengths = np.minimum(lengths, 1 / np.abs(axes / climbers.reach[:, :, None]).max(axis=1))
+    lengths = np.minimum(lengths, climbers.reach.max(axis=1)[:, None] / np.abs(axes).max(axis=1))
     step = np.einsum("sij,sj->si", axes, np.copysign(lengths, slope)) * climbers.damping[:, None]
+    step = step.clip(-climbers.reach, climbers.reach)
 
     trials = climbers.points[:, None] + STEP_MULTIPLES[:, None] * step[:, None]
     trial_values = evaluate(log_density, trials)
@@ -132,6 +151,12 @@ def _advance(log_density: LogDensity, climbers: Climbers) -> Climbers:
     arrived = settled & (np.maximum(promised, gains) < 2 * SMALL_GAIN)
     # An axis that is still far too long has not yet seen the summit's shape.
     stuck = stalls >= np.where(sizes.max(axis=1) > 100, 2 * MAX_STALLS, MAX_STALLS)
+    # Along an axis with no bend to measure, credit no more than the first reach.
+    widths = 1 / np.sqrt(_bend(climbers.values)[:, None] * sizes.clip(max=1e4))
+    widths = np.where(
+        bends > 1 / 16, widths, widths.clip(max=FIRST_REACH / np.abs(axes).max(axis=1))
+    )
+    masses = climbers.values + np.linalg.slogdet(axes * widths[:, None]).logabsdet
     axes = axes * np.clip(stretch, 1 / 50, 8)[:, None]
     return Climbers(
         points=points,
@@ -143,6 +168,7 @@ def _advance(log_density: LogDensity, climbers: Climbers) -> Climbers:
         damping=np.where(moved, np.minimum(1, 10 * climbers.damping), climbers.damping / 100),
         stalls=stalls,
         gains=gains,
+        masses=masses,
         done=arrived | stuck | (np.abs(points).max(axis=1) > 1e40),
     )
 

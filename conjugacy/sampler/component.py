@@ -9,12 +9,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
 
+from conjugacy.sampler.warps import KNOTS, SPACING, warps_from_points, weighted_quantiles
 from conjugacy.sampler.weights import effective_size
-
-SPACING = 0.125
-KNOTS = np.arange(-5, 5 + SPACING, SPACING)
 
 
 @dataclass(frozen=True)
@@ -67,32 +64,30 @@ class Component:
         plain = Component.gaussian(centre, factor)
         if size < 30:
             return plain
-        return Component(
-            centre, factor, _fit_warp(plain._whitening @ (points - centre).T, weights, size)
-        )
-
-
-def _quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    order = np.argsort(values)
-    return np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, values[order])
+        rescaling = np.linalg.norm(plain._whitening @ self.factor, axis=1)
+        rows = plain._whitening @ (points - centre).T
+        warps = warps_from_points(rows, weights, size, rescaling[:, None] * self.warp)
+        return Component(centre, factor, warps)
 
 
 def _robust_moments(
     whitened: np.ndarray, weights: np.ndarray, size: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and root covariance, with outliers reined in and noise shrunk towards the identity."""
+    """Mean and root covariance, with outliers reined in and chance correlations shrunk."""
     dimension = whitened.shape[1]
     radii = np.square(whitened).sum(axis=1)
-    limit = 12 * _quantiles(radii, weights, np.array([0.5]))[0] + 1e-300
+    limit = 12 * weighted_quantiles(radii, weights, np.array([0.5]))[0] + 1e-300
     weights = weights * limit / np.maximum(radii, limit)
     weights /= weights.sum()
     mean = weights @ whitened
     centred = whitened - mean
-    departure = (centred.T * weights) @ centred - np.eye(dimension)
-    noise = dimension * (dimension + 1) / size
-    trust = 1 - noise / (noise + np.square(departure).sum())
-    variances, turn = np.linalg.eigh(np.eye(dimension) + trust * departure)
-    return mean, turn * np.sqrt(variances.clip(1e-6))
+    covariance = (centred.T * weights) @ centred
+    spreads = np.sqrt((size * np.diag(covariance) + 1) / (size + 1))
+    correlations = (covariance - np.diag(np.diag(covariance))) / np.outer(spreads, spreads)
+    noise = dimension * (dimension - 1) / size
+    trust = max(0.0, 1 - noise / (np.square(correlations).sum() + 1e-300))
+    variances, turn = np.linalg.eigh(np.eye(dimension) + trust * correlations)
+    return mean, spreads[:, None] * turn * np.sqrt(variances.clip(1e-6))
 
 
 def _along_coordinates(factor: np.ndarray) -> np.ndarray:
@@ -100,30 +95,3 @@ def _along_coordinates(factor: np.ndarray) -> np.ndarray:
     spreads = np.linalg.norm(factor, axis=1)[:, None]
     turn, lengths, _ = np.linalg.svd(factor / spreads)
     return spreads * (turn * lengths.clip(1e-12)) @ turn.T
-
-
-def _fit_warp(whitened: np.ndarray, weights: np.ndarray, size: float) -> np.ndarray:
-    """Smooth the log slope of each row's Normal quantile plot, and integrate it."""
-    edge = 3.0 if size > 600 else 2.5 if size > 150 else 2.0
-    levels = np.arange(-edge, edge + 0.25, 0.5)
-    middles = levels[1:] - 0.25
-    quantiles = np.array([_quantiles(row, weights, ndtr(levels)) for row in whitened])
-    observed = np.log(np.maximum(np.diff(quantiles) / 0.5, 1e-3))
-
-    counts = size * np.diff(ndtr(levels))  # a log spacing's variance is one over its count
-    identity = np.eye(len(middles))
-    second, third = np.diff(identity, 2, axis=0), np.diff(identity, 3, axis=0)
-    precision = np.diag(counts) + 10 * second.T @ second + 100 * third.T @ third
-    smooth = np.linalg.solve(precision, (observed * counts).T).T
-
-    # A tail that is widening goes on widening; one that is narrowing is not trusted to.
-    growth = ((smooth[:, [0, -1]] - smooth[:, [1, -2]]) / 0.5).clip(0, 2.5)
-    ends = smooth[:, [0, -1]] + growth * (KNOTS[-1] - middles[-1])
-    positions = np.concatenate([KNOTS[:1], middles, KNOTS[-1:]])
-    log_slopes = np.column_stack([ends[:, 0], smooth, ends[:, 1]])
-    slopes = np.exp([np.interp(KNOTS[1:] - SPACING / 2, positions, row) for row in log_slopes])
-    warp = np.pad(np.cumsum(slopes * SPACING, axis=1), ((0, 0), (1, 0)))
-
-    central = np.abs(levels) <= 1
-    fitted = warp[:, KNOTS.searchsorted(levels[central])]
-    return warp + (quantiles[:, central] - fitted).mean(axis=1, keepdims=True)

@@ -12,6 +12,7 @@ from conjugacy.sampler.component import Component
 from conjugacy.sampler.weights import effective_size
 
 TAIL_DEGREES = 4.0
+SINGLE_WIDTH = 2.0
 DEFENCE_WIDTH = 3.0
 
 
@@ -19,13 +20,18 @@ DEFENCE_WIDTH = 3.0
 class Tails:
     """How much of a mixture is spent on guarding against what it has not seen."""
 
-    share: float  # of each component, whose scores are then Student's t
+    joint: float  # share of each component whose scores are jointly Student's t
     width: float  # of that t
+    single: float  # share in which one score alone is Cauchy, as when one scale nears zero
     defence: float  # share of one wide Cauchy over all the components
 
+    @property
+    def shares(self) -> np.ndarray:
+        return np.array([1 - self.joint - self.single, self.joint, self.single])
 
-EXPLORING = Tails(share=1 / 4, width=1.5, defence=1 / 16)
-SAMPLING = Tails(share=1 / 12, width=1.1, defence=1 / 100)
+
+EXPLORING = Tails(joint=1 / 4, width=1.4, single=1 / 8, defence=1 / 32)
+SAMPLING = Tails(joint=1 / 10, width=1.1, single=1 / 40, defence=1 / 128)
 
 
 @dataclass(frozen=True)
@@ -61,18 +67,21 @@ class Mixture:
         return self._transform(sobol.random(n))
 
     def _transform(self, uniforms: np.ndarray) -> np.ndarray:
-        """Column 0 picks the part, the last column a t's radius, and the others the scores."""
+        """Column 0 picks the part, the last a t's radius or axis, and the rest the scores."""
         uniforms = uniforms.clip(1e-12, 1 - 1e-12)
         tails = self.tails
-        parts = np.outer(self.shares, [1 - tails.share, tails.share]).ravel() * (1 - tails.defence)
-        owner, heavy = np.divmod(np.cumsum(parts).searchsorted(uniforms[:, 0]), 2)
+        parts = np.outer(self.shares, tails.shares).ravel() * (1 - tails.defence)
+        owner, kind = np.divmod(np.cumsum(parts).searchsorted(uniforms[:, 0]), 3)
         points = ndtri(uniforms[:, 1:-1])
         for rows, degrees, width in (
-            (heavy == 1, TAIL_DEGREES, tails.width),
+            (kind == 1, TAIL_DEGREES, tails.width),
             (owner == len(self.components), 1.0, 1.0),
         ):
             precisions = gammaincinv(degrees / 2, uniforms[rows, -1]) / (degrees / 2)
             points[rows] *= width / np.sqrt(precisions)[:, None]
+        rows = np.flatnonzero(kind == 2)
+        axes = (uniforms[rows, -1] * self.dimension).astype(int)
+        points[rows, axes] = SINGLE_WIDTH * np.tan(np.pi * (uniforms[rows, axes + 1] - 0.5))
         for index, component in enumerate((*self.components, self._defence)):
             rows = owner == index
             points[rows] = component.points(points[rows])
@@ -82,24 +91,17 @@ class Mixture:
         """The log density (n,) at points (n, d)."""
         scores, log_jacobian = self._defence.scores(points)
         defence = _log_student(np.square(scores).sum(axis=1), self.dimension, 1.0) + log_jacobian
-        body = self._log_parts(points)
-        top = body.max(axis=0)
         return np.logaddexp(
-            np.log1p(-self.tails.defence) + top + np.log(np.exp(body - top).sum(axis=0)),
+            np.log1p(-self.tails.defence) + _log_sum(self._log_parts(points)),
             np.log(self.tails.defence) + defence,
         )
 
     def _log_parts(self, points: np.ndarray) -> np.ndarray:
         """Each component's share times its density, in logs (components, n)."""
-        dimension, tails = self.dimension, self.tails
         parts = np.empty((len(self.components), len(points)))
         for part, share, component in zip(parts, self.shares, self.components, strict=True):
             scores, log_jacobian = component.scores(points)
-            radii = np.square(scores).sum(axis=1)
-            light = np.log1p(-tails.share) - (radii + dimension * np.log(2 * np.pi)) / 2
-            heavy = _log_student(radii / tails.width**2, dimension, TAIL_DEGREES)
-            heavy += np.log(tails.share) - dimension * np.log(tails.width)
-            part[:] = np.log(share) + np.logaddexp(light, heavy) + log_jacobian
+            part[:] = np.log(share) + _log_scores(scores.T, self.tails) + log_jacobian
         return parts
 
     def _memberships(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -144,6 +146,26 @@ def with_floor(masses: np.ndarray) -> np.ndarray:
     """Shares in proportion to masses, but none so small that its component is never tried."""
     shares = np.maximum(masses / masses.sum(), 0.02 / len(masses))
     return shares / shares.sum()
+
+
+def _log_sum(terms: np.ndarray) -> np.ndarray:
+    """`logsumexp` down the rows, for finite terms, at a third of the cost."""
+    top = terms.max(axis=0)
+    return top + np.log(np.exp(terms - top).sum(axis=0))
+
+
+def _log_scores(scores: np.ndarray, tails: Tails) -> np.ndarray:
+    """The log density (n,) of a component's scores (d, n)."""
+    dimension = len(scores)
+    squares = np.square(scores)
+    joint = _log_student(squares.sum(axis=0) / tails.width**2, dimension, TAIL_DEGREES)
+    # The cap keeps a huge score from swamping the others, from which it is subtracted again.
+    normals = -(np.minimum(squares, 1e4) + np.log(2 * np.pi)) / 2
+    light = normals.sum(axis=0)
+    cauchys = -np.log(np.pi * (SINGLE_WIDTH + squares / SINGLE_WIDTH))
+    single = light + _log_sum(cauchys - normals) - np.log(dimension)
+    kinds = np.array([light, joint - dimension * np.log(tails.width), single])
+    return _log_sum(kinds + np.log(tails.shares)[:, None])
 
 
 def _log_student(radii: np.ndarray, dimension: int, degrees: float) -> np.ndarray:

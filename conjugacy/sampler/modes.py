@@ -62,7 +62,8 @@ def find_modes(log_density: LogDensity, starts: np.ndarray) -> list[Mode]:
     factors = summits.factors * np.where(np.isfinite(widths), widths, 1)[:, None]
     if np.isinf(widths[0]).any():
         raise NoDecayError(int(np.abs(factors[0][:, widths[0].argmax()]).argmax()))
-    require_identified(factors[0])
+    if summits.done[0]:
+        require_identified(factors[0])
     return distinct(
         [
             Mode(point, factor @ factor.T, float(value))

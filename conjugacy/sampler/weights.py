@@ -78,13 +78,18 @@ def judge(weights: np.ndarray, log_ratios: np.ndarray) -> Quality:
     held = held[np.argsort(log_ratios[held])]
     weights, log_ratios = weights[held], log_ratios[held]
     ratios = np.exp(np.clip(log_ratios, -300, 300))
+    ratios *= max(1.0, float(weights @ (1 / ratios)))  # this is q's mass, so any excess is error
     below = np.cumsum(weights) / ratios
     above = np.cumsum((weights / ratios)[::-1])[::-1] - weights / ratios
     staying = np.clip(1 - below - above, 0, 1 - 1e-12)
+    sticky = np.cumsum(weights) > 0.92
     for steps in (1, 2, 3, 4, 6, 8, 12, 16, 24, MAX_STEPS):
         holding = staying**steps
-        time = float(weights @ ((1 + holding) / (1 - holding)))
-        if time < min(1.15 + 0.1 * steps, 2.0):
+        times = (1 + holding) / (1 - holding)
+        time = float(weights @ times)
+        # The stickiest points are usually a tail, whose quantiles mix no faster than they do.
+        tail_time = np.average(times[sticky], weights=weights[sticky])
+        if time < min(1.15 + 0.12 * steps, 2.2) and tail_time < min(3 + steps / 2, 10):
             break
     # A heavy tail among weights that are all nearly equal does no harm.
     trusted = share < 0.05 and (shape < 0.7 or share < 0.01)
