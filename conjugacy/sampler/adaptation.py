@@ -12,6 +12,7 @@ from conjugacy.sampler.modes import Mode, as_starts, distinct, find_modes, searc
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.warps import PROFILE, warps_from_profiles
 from conjugacy.sampler.weights import (
+    MAX_STEPS,
     Quality,
     effective_size,
     judge,
@@ -62,7 +63,7 @@ def fit_proposal(
     Raises NoDecayError, an ImproperError, if the search meets a density that does not decay. A
     target that cannot be fitted gives a proposal that is not `reliable`.
     """
-    searching = modes is None
+    searches = 2 if modes is None else 0
     if modes is None:
         modes = search_modes(log_density, as_starts(starts), rng)
     if not modes:
@@ -83,9 +84,14 @@ def fit_proposal(
             break
         typical = rng.choice(pilot.points, 64, p=weights)
         tried.append(_freeze(mixture, pilot, modes, typical))
-        if searching and (more := _with_missed_mode(log_density, modes, pilot)):
-            modes, mixture, pilots, tried = more, _first_mixture(log_density, more), [], tried[-1:]
-            continue
+        heaviest = pilot.points[weights.argmax()]
+        if searches and round_ < 5 and weights.max() > 0.03 and _is_far(heaviest, modes, 5):
+            searches -= 1
+            found = find_modes(log_density, heaviest)
+            if found and _is_far(found[0].location, modes, 3):
+                modes = distinct(modes + found)
+                mixture, pilots, tried = _first_mixture(log_density, modes), [], []
+                continue
         if _is_enough(tried) or round_ == len(ROUND_SIZES) - 1:
             break
         pilots = [*pilots[-2:], pilot]
@@ -103,7 +109,8 @@ def _freeze(mixture: Mixture, pilot: Pilot, modes: list[Mode], typical: np.ndarr
         # A loose fit is looser still in tails that the pilot hardly saw, and chains stick there.
         mixture = replace(mixture, tails=EXPLORING)
         quality = pilot.judge(mixture)
-        quality = replace(quality, steps=max(quality.steps, 3))
+        cautious = np.clip(1.4 / max(quality.ess_fraction, 0.01) ** 2, 3, MAX_STEPS)
+        quality = replace(quality, steps=max(quality.steps, round(cautious)))
     return Proposal(mixture, quality, modes, typical)
 
 
@@ -122,18 +129,8 @@ def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Mixture:
     return Mixture(components, with_floor(softmax(masses[kept])))
 
 
-def _with_missed_mode(
-    log_density: LogDensity, modes: list[Mode], pilot: Pilot
-) -> list[Mode] | None:
-    """The modes with one more, if a heavy point far from them all leads to one."""
-    weights = normalize(pilot.log_weights)
-    heaviest = pilot.points[weights.argmax()]
-    if weights.max() < 0.03 or any(mode.distance(heaviest) < 5 for mode in modes):
-        return None
-    found = find_modes(log_density, heaviest)
-    if not found or any(mode.distance(found[0].location) < 3 for mode in modes):
-        return None
-    return distinct(modes + found)
+def _is_far(point: np.ndarray, modes: list[Mode], distance: float) -> bool:
+    return all(mode.distance(point) > distance for mode in modes)
 
 
 def _best(tried: list[Proposal]) -> Proposal:
@@ -151,7 +148,11 @@ def _is_enough(tried: list[Proposal]) -> bool:
         return False
     fractions = [proposal.ess_fraction for proposal in tried]
     stagnant = max(fractions[-2:]) < 1.15 * max(fractions[:-2])
-    return (stagnant and last.reliable) or max(fractions[-3:]) < 0.001 * rounds
+    hopeless = all(
+        proposal.quality.largest_share > 0.1 or proposal.ess_fraction < 0.005 * (rounds - 3)
+        for proposal in tried[-3:]
+    )
+    return hopeless or (stagnant and (last.reliable or rounds > 6))
 
 
 def _improve(mixture: Mixture, pilots: list[Pilot], *, may_split: bool) -> Mixture:

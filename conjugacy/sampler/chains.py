@@ -89,7 +89,8 @@ def run_chains(
     )
     reliable = proposal.reliable
     if len(log_weights) >= JUDGED_SIZE:
-        reliable = reliable and judge_own(log_weights).reliable
+        quality = judge_own(log_weights)
+        reliable = reliable and quality.reliable and quality.steps <= 6 * steps
     reliable = reliable and bool(np.isfinite(values).all())
     evidence, error = _evidence(log_weights) if reliable else (None, None)
     return Chains(points, values, moved, evidence, error, reliable, interrupted, steps)

@@ -19,7 +19,7 @@ FIRST_REACH = 2.0
 SMALL_GAIN = 0.01
 NECK_DEPTH = 5.0  # nats of mass lost in climbing, beyond one for each dimension
 MAX_STALLS = 4
-MAX_ITERATIONS = 120
+MAX_ITERATIONS = 80
 
 
 @dataclass

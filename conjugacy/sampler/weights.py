@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 MAX_STEPS = 32  # for each kept draw; past this, NUTS is the cheaper sampler
+LEAST_FRACTION = 0.08  # a looser fit can miss a funnel's neck and leave no trace in the weights
 
 
 def normalize(log_weights: np.ndarray) -> np.ndarray:
@@ -93,7 +94,10 @@ def judge(weights: np.ndarray, log_ratios: np.ndarray) -> Quality:
             break
     # A heavy tail among weights that are all nearly equal does no harm.
     trusted = share < 0.05 and (shape < 0.7 or share < 0.01)
-    return Quality(min(1.0, 1 / float(weights @ ratios)), shape, share, steps, trusted and time < 4)
+    fraction = min(1.0, 1 / float(weights @ ratios))
+    return Quality(
+        fraction, shape, share, steps, trusted and time < 4 and fraction > LEAST_FRACTION
+    )
 
 
 def judge_own(log_weights: np.ndarray) -> Quality:
