@@ -7,6 +7,9 @@ Rows come in strips, (strips, columns, LANES), and the arithmetic is on a whole 
     LINEAR    offset + location · x
     DIAGONAL  offset - Σ (factor (x - location))²
     FULL      offset - |U' (x - location)|², for upper triangular U stored row by row
+
+The workspaces are (BLOCK, components, LANES) for scores or shares, and for deviations
+((columns + 2) * BLOCK, LANES): a block of each column, then of the last two times the shares.
 """
 
 from typing import Any
@@ -47,22 +50,22 @@ def _score(strips: Any, s: int, parameters: Any, p: int, k: int, deviations: Any
         odd = columns % 2
         if odd:
             left = load(strips, (s, 0)) - locations[p, k, 0]
-            store(deviations, (0, 0), left)
+            store(deviations, (0,), left)
             white = factors[p, k, 0] * left
             score -= white * white
         for pair in range(columns // 2):
             i = odd + 2 * pair
             left = load(strips, (s, i)) - locations[p, k, i]
             right = load(strips, (s, i + 1)) - locations[p, k, i + 1]
-            store(deviations, (0, i), left)
-            store(deviations, (0, i + 1), right)
+            store(deviations, (i,), left)
+            store(deviations, (i + 1,), right)
             at = np.uint64(i * columns + i)  # unsigned indices are not tested for wrapping
             white = factors[p, k, at] * left
             other = factors[p, k, at + np.uint64(1)] * left
             other += factors[p, k, at + np.uint64(columns + 1)] * right
             for j in range(i):
                 at = np.uint64(j * columns + i)
-                earlier = load(deviations, (0, j))
+                earlier = load(deviations, (j,))
                 white += factors[p, k, at] * earlier
                 other += factors[p, k, at + np.uint64(1)] * earlier
             score -= white * white
@@ -116,6 +119,46 @@ def sum_out_labels(
 
 
 @_inlined
+def _inner_product(deviations: Any, size: int, i: int, j: int) -> float:
+    total = filled(0.0)
+    for b in range(size):
+        total += load(deviations, (i * BLOCK + b,)) * load(deviations, (j * BLOCK + b,))
+    return lane_sum(total)
+
+
+@_inlined
+def _add_cross_products(deviations: Any, size: int, columns: int, i: int, squares: Any) -> None:
+    """Add rows i - 1 and i of the squares, below the diagonal, two by two to halve the loads."""
+    upper, lower = columns + (i - 1) % 2, columns + i % 2  # these columns times the shares
+    squares[i * columns + i - 1] += _inner_product(deviations, size, lower, i - 1)
+    odd = columns % 2
+    if odd:
+        squares[(i - 1) * columns] += _inner_product(deviations, size, upper, 0)
+        squares[i * columns] += _inner_product(deviations, size, lower, 0)
+    for pair in range((i - 1) // 2):
+        j = odd + 2 * pair
+        upper_left = upper_right = lower_left = lower_right = filled(0.0)
+        for b in range(size):
+            above, below = (
+                load(deviations, (upper * BLOCK + b,)),
+                load(deviations, (lower * BLOCK + b,)),
+            )
+            left, right = (
+                load(deviations, (j * BLOCK + b,)),
+                load(deviations, ((j + 1) * BLOCK + b,)),
+            )
+            upper_left += above * left
+            upper_right += above * right
+            lower_left += below * left
+            lower_right += below * right
+        at = (i - 1) * columns + j
+        squares[np.uint64(at)] += lane_sum(upper_left)
+        squares[np.uint64(at + 1)] += lane_sum(upper_right)
+        squares[np.uint64(at + columns)] += lane_sum(lower_left)
+        squares[np.uint64(at + columns + 1)] += lane_sum(lower_right)
+
+
+@_inlined
 def _add_moments(
     strips: Any, start: int, size: int, shares: Any, k: int, moments: Any, p: int, deviations: Any
 ) -> None:
@@ -128,53 +171,35 @@ def _add_moments(
     counts[p, k] += lane_sum(count)
     for i in range(columns):
         centre = filled(centres[p, k, i])
-        linear = filled(0.0)
-        square = filled(0.0)
+        linear = square = filled(0.0)
         for b in range(size):
             deviation = load(strips, (start + b, i)) - centre
-            if form == FULL:
-                store(deviations, (b, i), deviation)
             shared = load(shares, (b, k)) * deviation
             linear += shared
             square += shared * deviation
+            if form == FULL:
+                store(deviations, (i * BLOCK + b,), deviation)
+                store(deviations, ((columns + i % 2) * BLOCK + b,), shared)
         sums[p, k, i] += lane_sum(linear)
         if form == DIAGONAL:
             squares[p, k, i] += lane_sum(square)
         elif form == FULL:
             squares[p, k, i * columns + i] += lane_sum(square)
-            # Below the diagonal, four entries at a time share the loads of column i.
-            for quartet in range(i // 4):
-                j = 4 * quartet
-                one = two = three = four = filled(0.0)
-                for b in range(size):
-                    shared = load(shares, (b, k)) * load(deviations, (b, i))
-                    one += shared * load(deviations, (b, j))
-                    two += shared * load(deviations, (b, j + 1))
-                    three += shared * load(deviations, (b, j + 2))
-                    four += shared * load(deviations, (b, j + 3))
-                at = np.uint64(i * columns + j)
-                squares[p, k, at] += lane_sum(one)
-                squares[p, k, at + np.uint64(1)] += lane_sum(two)
-                squares[p, k, at + np.uint64(2)] += lane_sum(three)
-                squares[p, k, at + np.uint64(3)] += lane_sum(four)
-            for j in range(i - i % 4, i):
-                one = filled(0.0)
-                for b in range(size):
-                    shared = load(shares, (b, k)) * load(deviations, (b, i))
-                    one += shared * load(deviations, (b, j))
-                squares[p, k, i * columns + j] += lane_sum(one)
+            if i and (columns - i) % 2:
+                _add_cross_products(deviations, size, columns, i, squares[p, k])
 
 
 @_kernel
 def share_rows(
     strips: Any,
     weights: Any,
-    rule: int,
+    unit_strips: int,
     span: tuple[int, int, int, int],
     parameters: Any,
     shares: Any,
     deviations: Any,
     totals: Any,
+    rule: int,
     moments: Any,
     densities: Any,
     labels: Any,
@@ -192,9 +217,10 @@ def share_rows(
         total = filled(0.0)
         for start in range(first, last, BLOCK):
             size = min(BLOCK, last - start)
+            product = filled(1.0)
             for b in range(size):
                 s = start + b
-                weight = load(weights, (s,))
+                weight = filled(1.0) if s < unit_strips else load(weights, (s,))
                 if rule == GIVEN:
                     for k in range(components):
                         store(shares, (b, k), weight * load(table, (s, k)))
@@ -208,18 +234,21 @@ def share_rows(
                     label = where_less(best, score, k, label)
                     best = where_less(score, best, best, score)
 
-                density = best
                 mass = filled(0.0)
                 if rule != LIKELIEST:
                     for k in range(components):
                         odds = exp(load(shares, (b, k)) - best)
                         store(shares, (b, k), odds)
                         mass += odds
-                    mass = where_less(mass, 1.0, 1.0, mass)  # a row that nothing can produce
-                    density += log(mass)
-                total += _weighted(weight, density)
-                if densities.shape[0]:
-                    store(densities, (p, s), density)
+                mass = where_less(mass, 1.0, 1.0, mass)  # also where nothing can produce the row
+                if s < unit_strips and not densities.shape[0]:
+                    total += best
+                    product *= mass
+                else:
+                    density = best + log(mass)
+                    total += _weighted(weight, density)
+                    if densities.shape[0]:
+                        store(densities, (p, s), density)
 
                 if rule == EXPECTED:
                     scale = 1.0 / mass
@@ -242,6 +271,7 @@ def share_rows(
                 if labels.shape[0]:
                     store(labels, (p, s), label)
 
+            total += log(product)
             if moments[0] != NO_MOMENTS:
                 for k in range(components):
                     _add_moments(strips, start, size, shares, k, moments, p, deviations)

@@ -61,12 +61,9 @@ def log_likelihood(rows: Rows, components: Components) -> Floats:
     _require_same_columns(rows, components)
     pieces = _row_pieces(rows, components)
     totals = np.zeros((len(pieces), components.sets))
-    unit_strips = 0 if rows.weighted else rows.count // LANES
 
-    def task(piece: int, span: _Span, *workspace: object) -> None:
-        kernels.sum_out_labels(
-            rows.strips, rows.strip_weights, unit_strips, span, *workspace, totals[piece]
-        )
+    def task(piece: int, *inputs: object) -> None:
+        kernels.sum_out_labels(*inputs, totals[piece])
 
     _run(task, rows, components, pieces)
     total = sum(totals[1:], totals[0]).reshape(components.batch)
@@ -221,11 +218,9 @@ def _share(
     totals = np.zeros(shape[:2])
     moments = np.zeros(shape), np.zeros((*shape, rows.columns)), np.zeros((*shape, entries))
 
-    def task(piece: int, span: _Span, *workspace: object) -> None:
+    def task(piece: int, *inputs: object) -> None:
         outputs = (form, centres, *(each[piece] for each in moments)), densities, labels, table
-        kernels.share_rows(
-            rows.strips, rows.strip_weights, rule, span, *workspace, totals[piece], *outputs
-        )
+        kernels.share_rows(*inputs, totals[piece], rule, *outputs)
 
     # Every set adds to the same table, so two threads must not hold the same rows.
     _run(task, rows, components, pieces, split_sets=table is _UNUSED)
@@ -255,13 +250,17 @@ def _run(
     pieces: list[tuple[int, int]],
     split_sets: bool = True,
 ) -> None:
-    """Call `task(piece, span, parameters, scores, deviations)` for all sets and pieces of rows."""
+    """Call `task(piece, *inputs)` over all sets and pieces, with the inputs both kernels take."""
     parameters = (components.form, components.offsets, components.locations, components.factors)
     work = components.sets * _work(rows, components) / len(pieces) if split_sets else 0
 
+    layout = rows.strips, rows.strip_weights, 0 if rows.weighted else rows.count // LANES
+
     def call(item: tuple[int, _Span]) -> None:
+        piece, span = item
         scores = aligned_empty(kernels.BLOCK, components.count, LANES)
-        task(*item, parameters, scores, aligned_empty(kernels.BLOCK, rows.columns, LANES))
+        deviations = aligned_empty((rows.columns + 2) * kernels.BLOCK, LANES)
+        task(piece, *layout, span, parameters, scores, deviations)
 
     chunks = _ranges(components.sets, work)
     thread_map(call, [(i, (*sets, *strips)) for i, strips in enumerate(pieces) for sets in chunks])
