@@ -73,7 +73,7 @@ def fit_proposal(
 
     mixture = _first_mixture(log_density, modes)
     dimension = mixture.dimension
-    first_size = 2 ** int(np.log2(max(512, 100 * dimension, 128 * len(mixture.components))))
+    first_size = 2 ** int(np.log2(max(512, 100 * dimension, 64 * len(mixture.components))))
     pilots: list[Pilot] = []
     tried: list[Proposal] = []
     for round_, multiple in enumerate(ROUND_SIZES):

@@ -10,7 +10,7 @@ from conjugacy.sampler.climbing import climb
 from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.propriety import NoDecayError, require_decay, require_identified
 
-LADDER = 2.0 ** np.arange(-24, 40)
+LADDER = 2.0 ** np.r_[-24:-6:3, -6:10, 10:41:3]
 SCAN = np.array([-32.0, -16, -8, -4, -2, -1, 0, 1, 2, 4, 8, 16, 32])
 
 
