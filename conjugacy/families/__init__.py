@@ -1,0 +1,44 @@
+"""Exponential families: distributions, maximum likelihood and conjugate priors."""
+
+from conjugacy.families.categorical import Categorical, Multinomial
+from conjugacy.families.circular import VonMises
+from conjugacy.families.counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
+from conjugacy.families.family import Family, Member, as_family
+from conjugacy.families.gaussian import LogNormal, MvNormal, Normal
+from conjugacy.families.law import Law
+from conjugacy.families.marginals import GeneralizedGamma, Pareto, StudentT
+from conjugacy.families.named import REGISTRY
+from conjugacy.families.positive import Exponential, Gamma, InverseGamma
+from conjugacy.families.simplex import Beta, Dirichlet
+from conjugacy.families.statistics import Statistics
+from conjugacy.families.wishart import InverseWishart, Wishart
+
+__all__ = [
+    "REGISTRY",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
+    "Dirichlet",
+    "Exponential",
+    "Family",
+    "Gamma",
+    "GeneralizedGamma",
+    "Geometric",
+    "InverseGamma",
+    "InverseWishart",
+    "Law",
+    "LogNormal",
+    "Member",
+    "Multinomial",
+    "MvNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Pareto",
+    "Poisson",
+    "Statistics",
+    "StudentT",
+    "VonMises",
+    "Wishart",
+    "as_family",
+]

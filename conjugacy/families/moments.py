@@ -1,0 +1,146 @@
+"""How the mean of a statistic is stored, so that it merges and keeps its digits.
+
+Rows are reduced to the `centre` (mean) of some coordinates u(x) and their `spread`, the mean
+Bregman divergence of u from that centre. The spread of a union is the mean of its parts' spreads
+plus the spread of their centres, whatever the divergence. So rows and stored parts are reduced by
+the same code, and no sum of squares is ever subtracted from another.
+"""
+
+import numpy as np
+
+from conjugacy.families.arrays import (
+    Array,
+    cholesky,
+    invert_triangle,
+    join,
+    log_determinant,
+    outer,
+    pack,
+    side_of,
+    unpack,
+)
+from conjugacy.families.special import log_gap
+
+
+class Moments:
+    """No spread: the centre is the mean of the statistic itself."""
+
+    has_spread = False
+
+    def divergence(self, values: Array, centre: Array) -> Array:
+        """The divergence of each value (..., m) from the centre: (..., s)."""
+        return values[..., :0]
+
+    def mean_divergence(self, values: Array, centre: Array, shares: Array | None) -> Array:
+        """The divergence averaged over the first axis, with weights that sum to 1."""
+        return average(self.divergence(values, centre), shares)
+
+    def combine(self, centre: Array, spread: Array) -> Array:
+        """The mean of the family's statistic."""
+        return centre
+
+    def split(self, mean: Array) -> tuple[Array, Array]:
+        """The inverse of `combine`."""
+        return mean, mean[..., :0]
+
+
+class Proportions(Moments):
+    """Counts in every category, of which the statistic leaves out the first."""
+
+    def combine(self, centre: Array, spread: Array) -> Array:
+        return centre[..., 1:]
+
+
+class Covariance(Moments):
+    """The statistic (u, lower triangle of u uᵀ), stored as a mean and a covariance."""
+
+    has_spread = True
+
+    def divergence(self, values: Array, centre: Array) -> Array:
+        residual = values - centre
+        return residual**2 if values.shape[-1] == 1 else pack(outer(residual, residual))
+
+    def mean_divergence(self, values: Array, centre: Array, shares: Array | None) -> Array:
+        residual = np.moveaxis(values - centre, 0, -1)
+        if shares is None:
+            return pack(residual @ residual.mT) / len(values)
+        return pack((residual * shares) @ residual.mT)
+
+    def combine(self, centre: Array, spread: Array) -> Array:
+        return join(centre, spread + pack(outer(centre, centre)))
+
+    def split(self, mean: Array) -> tuple[Array, Array]:
+        centre, second = np.split(mean, [side_of(mean.shape[-1] + 1) - 1], axis=-1)
+        return centre, second - pack(outer(centre, centre))
+
+
+class LogGap(Moments):
+    """The statistic (sign · log u, u), stored as E u and log E u - E log u."""
+
+    has_spread = True
+
+    def __init__(self, sign: int = 1) -> None:
+        self.sign = sign
+
+    def divergence(self, values: Array, centre: Array) -> Array:
+        ratio = values / centre
+        if ratio.min(initial=1.0) > 1e-300:
+            return log_gap(ratio)
+        underflowed = np.log(centre) - np.log(values) - 1
+        return np.where(ratio > 1e-300, log_gap(ratio), underflowed)
+
+    def combine(self, centre: Array, spread: Array) -> Array:
+        return join(self.sign * (np.log(centre) - spread), centre)
+
+    def split(self, mean: Array) -> tuple[Array, Array]:
+        return mean[..., 1:], np.log(mean[..., 1:]) - self.sign * mean[..., :1]
+
+
+class SimplexGap(LogGap):
+    """The statistic log u of a point u of the simplex."""
+
+    def combine(self, centre: Array, spread: Array) -> Array:
+        return np.log(centre) - spread
+
+    def split(self, mean: Array) -> tuple[Array, Array]:
+        # Only log centre - spread is known, and any centre on the simplex serves.
+        log_total = np.logaddexp.reduce(mean, axis=-1, keepdims=True)
+        return np.exp(mean - log_total), np.broadcast_to(-log_total, mean.shape)
+
+
+class LogDetGap(LogGap):
+    """The statistic (sign · log det U, U) of a packed matrix U."""
+
+    def divergence(self, values: Array, centre: Array) -> Array:
+        whitener = invert_triangle(cholesky(unpack(centre)))
+        factor = whitener @ cholesky(unpack(values))
+        squares = np.diagonal(factor, axis1=-2, axis2=-1) ** 2
+        gap = log_gap(squares).sum(axis=-1) + (np.tril(factor, -1) ** 2).sum(axis=(-2, -1))
+        return np.where((values == centre).all(axis=-1), 0.0, gap)[..., None]
+
+    def combine(self, centre: Array, spread: Array) -> Array:
+        return join(self.sign * (log_determinant(unpack(centre))[..., None] - spread), centre)
+
+    def split(self, mean: Array) -> tuple[Array, Array]:
+        centre = mean[..., 1:]
+        return centre, log_determinant(unpack(centre))[..., None] - self.sign * mean[..., :1]
+
+
+class Resultant(Moments):
+    """A unit vector u, stored as E u and 1 - |E u|²."""
+
+    has_spread = True
+
+    def divergence(self, values: Array, centre: Array) -> Array:
+        residual = values - centre
+        return residual[..., :1] ** 2 + residual[..., 1:] ** 2
+
+    def split(self, mean: Array) -> tuple[Array, Array]:
+        return mean, 1 - (mean**2).sum(axis=-1, keepdims=True)
+
+
+def average(values: Array, shares: Array | None) -> Array:
+    """The mean over the first axis, with weights that sum to 1."""
+    if shares is None:
+        return np.einsum("i...->...", values) / len(values)
+    return np.einsum("i,i...->...", shares, values)
