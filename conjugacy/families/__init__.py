@@ -3,6 +3,7 @@
 from conjugacy.families.categorical import Categorical, Multinomial
 from conjugacy.families.circular import VonMises
 from conjugacy.families.counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
+from conjugacy.families.custom import CustomFamily, exponential_family
 from conjugacy.families.family import Family, Member, as_family
 from conjugacy.families.gaussian import LogNormal, MvNormal, Normal
 from conjugacy.families.law import Law
@@ -11,6 +12,7 @@ from conjugacy.families.named import REGISTRY
 from conjugacy.families.positive import Exponential, Gamma, InverseGamma
 from conjugacy.families.simplex import Beta, Dirichlet
 from conjugacy.families.statistics import Statistics
+from conjugacy.families.support import Box, Integers, Interval, Table
 from conjugacy.families.wishart import InverseWishart, Wishart
 
 __all__ = [
@@ -18,13 +20,17 @@ __all__ = [
     "Bernoulli",
     "Beta",
     "Binomial",
+    "Box",
     "Categorical",
+    "CustomFamily",
     "Dirichlet",
     "Exponential",
     "Family",
     "Gamma",
     "GeneralizedGamma",
     "Geometric",
+    "Integers",
+    "Interval",
     "InverseGamma",
     "InverseWishart",
     "Law",
@@ -38,7 +44,9 @@ __all__ = [
     "Poisson",
     "Statistics",
     "StudentT",
+    "Table",
     "VonMises",
     "Wishart",
     "as_family",
+    "exponential_family",
 ]

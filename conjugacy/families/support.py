@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from conjugacy.families.arrays import Array, cholesky, diagonal, outer, quiet
+from conjugacy.errors import InvalidInputError
+from conjugacy.families.arrays import Array, abridged, as_floats, cholesky, diagonal, outer, quiet
+from conjugacy.resources import require_memory
 
 ROUNDING = 1e-6  # how far a sum or a transpose may miss; lets single-precision input through
 
@@ -59,7 +63,7 @@ class Integers(Support):
         return (x >= self.lower) & (x <= self.upper) & np.isfinite(x) & (x == np.floor(x))
 
     def __str__(self) -> str:
-        return f"a whole number from {self.lower} to {self.upper}"
+        return f"a whole number from {abridged(self.lower)} to {abridged(self.upper)}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Vectors(Support):
         return self.entries.contains_all(x) and bool(np.all(self._sums_to_total(x)))
 
     def __str__(self) -> str:
-        summing = "" if self.total is None else f" that sums to {self.total}"
+        summing = "" if self.total is None else f" that sums to {abridged(self.total)}"
         return f"a vector{summing}, each entry {self.entries}"
 
 
@@ -106,6 +110,77 @@ class PositiveDefinite(Support):
 
     def __str__(self) -> str:
         return "a symmetric positive definite matrix"
+
+
+@dataclass(frozen=True, init=False)
+class Box(Support):
+    """Vectors with each entry in an interval of its own: `Box((0, 1), (0, inf))`."""
+
+    sides: tuple[Interval, ...]
+    ndim = 1
+
+    def __init__(self, *sides: Interval | tuple[float, float]) -> None:
+        intervals = tuple(side if isinstance(side, Interval) else Interval(*side) for side in sides)
+        object.__setattr__(self, "sides", intervals)
+
+    def contains(self, x: Array) -> Array:
+        return np.all([side.contains(x[..., i]) for i, side in enumerate(self.sides)], axis=0)
+
+    def __str__(self) -> str:
+        return "a vector of " + " and ".join(map(str, self.sides))
+
+
+class Table(Support):
+    """A finite set of states: numbers (n,) or vectors (n, d)."""
+
+    discrete = True
+
+    def __init__(self, states: ArrayLike) -> None:
+        self.states = np.array(as_floats(states, "The support"))
+        self.ndim = self.states.ndim - 1
+        if self.ndim not in (0, 1) or not self.states.size or not np.isfinite(self.states).all():
+            raise InvalidInputError(
+                "A table of states must be a finite, non-empty array of shape (n,) or (n, d). "
+                "Write an interval as a tuple: (0, np.inf)."
+            )
+        self._sorted = np.unique(self._keys(self.states))
+        if len(self._sorted) < len(self.states):
+            raise InvalidInputError("The support lists a state twice.")
+
+    def _keys(self, x: Array) -> Array:
+        if self.ndim == 0:
+            return x
+        rows = np.ascontiguousarray(x + 0.0)  # adding 0 turns -0.0 into 0.0
+        return rows.view(f"V{rows.itemsize * rows.shape[-1]}")[..., 0]
+
+    def contains(self, x: Array) -> Array:
+        keys = self._keys(x)
+        return self._sorted.take(np.searchsorted(self._sorted, keys), mode="clip") == keys
+
+    def __str__(self) -> str:
+        return f"one of {abridged(self.states)}"
+
+
+def as_support(given: Any) -> Support:
+    """A tuple of two numbers is an interval, and up to three such tuples are a box.
+
+    A range, list, set or array is a table of states.
+    """
+
+    def is_interval(item: Any) -> bool:
+        return isinstance(item, tuple) and len(item) == 2 and all(map(np.isscalar, item))
+
+    if isinstance(given, Support):
+        return given
+    if is_interval(given):
+        return Interval(*given)
+    few = isinstance(given, list | tuple) and 0 < len(given) <= 3
+    if few and all(is_interval(side) and side[0] < side[1] for side in given):
+        return Box(*given)
+    if isinstance(given, range):
+        require_memory(32.0 * len(given), "The table of states", "Use Integers(lower, np.inf).")
+        return Table(np.arange(given.start, given.stop, given.step))
+    return Table(sorted(given) if isinstance(given, set | frozenset) else given)
 
 
 REAL = Interval()
