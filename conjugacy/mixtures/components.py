@@ -55,7 +55,8 @@ class Components:
         """
         means, scales = np.broadcast_arrays(_floats(means, 1), _floats(scales, 0))
         with np.errstate(all="ignore"):
-            return cls._gaussian(DIAGONAL, log_weights, means, 1 / scales, 1 / scales)
+            factors = 1 / scales
+            return cls._gaussian(DIAGONAL, log_weights, means, factors, factors)
 
     @classmethod
     def full(

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.cluster import kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
@@ -20,7 +21,7 @@ from conjugacy.mixtures import passes
 from conjugacy.mixtures.arguments import finite_array, positive_blocks, prior_of, probabilities
 from conjugacy.mixtures.components import Components, factors_of_precisions
 from conjugacy.mixtures.covariances import COVARIANCE_TYPES, CovarianceLayout
-from conjugacy.mixtures.fitting import ascend, kmeans
+from conjugacy.mixtures.fitting import ascend, kmeans, pooled_statistics
 from conjugacy.mixtures.rows import Floats, Rows, checked_weights
 from conjugacy.mixtures.updates import (
     Estimate,
@@ -273,6 +274,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def _first_statistics(
         self, values: NDArray, rows: Rows, layout: CovarianceLayout, rng: np.random.RandomState
     ) -> passes.ComponentStatistics:
+        if layout.count == 1:
+            return pooled_statistics(rows, layout.scatter)
         if self.init_params == "random":
             shares = rng.uniform(size=(rows.count, layout.count))
             shares /= shares.sum(axis=1, keepdims=True)
@@ -284,9 +287,10 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         else:
             # k-means++ expands its squared distances, which cancel far from the origin.
             shifted = np.subtract(values, values[0], dtype=np.float64)
-            chosen = kmeans_plusplus(
-                shifted, layout.count, sample_weight=weights, random_state=rng
-            )[1]
+            with config_context(assume_finite=True, skip_parameter_validation=True):
+                chosen = kmeans_plusplus(
+                    shifted, layout.count, sample_weight=weights, random_state=rng
+                )[1]
         centres = values[chosen].astype(np.float64)
         if self.init_params == "kmeans":
             return kmeans(values, rows, centres, layout.scatter)

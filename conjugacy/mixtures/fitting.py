@@ -80,14 +80,15 @@ def kmeans(values: NDArray, rows: Rows, centres: Floats, scatter: Scatter) -> Co
     """Lloyd's iteration from `centres`, (K, columns), and the statistics of its clusters."""
     variance = pooled_statistics(rows, "diagonal").scatter.mean() / rows.total_weight
     # Distances are in units of the data's spread, so that they neither overflow nor round away.
-    scale = np.sqrt(variance) or 1.0
+    clusters = Components.diagonal(0.0, centres, np.sqrt(variance) or 1.0)
     for _ in range(_KMEANS_ITERATIONS):
-        previous, clusters = centres, Components.diagonal(0.0, centres, scale)
+        previous = centres
         statistics = likeliest_statistics(rows, clusters)
         centres = statistics.means
         if not statistics.counts.all():
             # EM never revives an empty component, so it takes over the worst-served row.
             centres[statistics.counts.argmin()] = values[log_densities(rows, clusters).argmin()]
+        clusters.locations[0] = centres
         if np.square(centres - previous).sum() <= _KMEANS_TOLERANCE * variance:
             break
-    return likeliest_statistics(rows, Components.diagonal(0.0, centres, scale), scatter)
+    return likeliest_statistics(rows, clusters, scatter)

@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -66,7 +67,7 @@ def log_likelihood(rows: Rows, components: Components) -> Floats:
         kernels.sum_out_labels(*inputs, totals[piece])
 
     _run(task, rows, components, pieces)
-    total = sum(totals[1:], totals[0]).reshape(components.batch)
+    total = reduce(np.add, totals).reshape(components.batch)
     return np.where(components.valid & np.isfinite(total), total, -np.inf)
 
 
@@ -191,7 +192,7 @@ def _statistics(
         squares = np.where(np.tri(rows.columns, dtype=bool), lower, lower.mT)
     elif scatter == "diagonal":
         squares = np.maximum(squares - explained, 0.0)
-    shaped = (x.reshape(components.batch + x.shape[1:]) for x in (totals, counts, means, squares))
+    shaped = [x.reshape(components.batch + x.shape[1:]) for x in (totals, counts, means, squares)]
     return ComponentStatistics(*shaped), written
 
 
@@ -224,7 +225,7 @@ def _share(
 
     # Every set adds to the same table, so two threads must not hold the same rows.
     _run(task, rows, components, pieces, split_sets=table is _UNUSED)
-    return [sum(each[1:], each[0]) for each in (totals, *moments)]
+    return [reduce(np.add, each) for each in (totals, *moments)]
 
 
 def _work(rows: Rows, components: Components) -> int:
@@ -235,7 +236,10 @@ def _work(rows: Rows, components: Components) -> int:
 
 def _ranges(length: int, work: float) -> list[tuple[int, int]]:
     """Even ranges, as many as the work repays: a power of two, as most core counts are."""
-    count = 2 ** int(math.log2(max(1, min(work / _TASK_WORK, length, _MOST_PIECES))))
+    most = min(work / _TASK_WORK, length, _MOST_PIECES)
+    if most < 2:
+        return [(0, length)]
+    count = 2 ** int(math.log2(most))
     return list(itertools.pairwise(length * i // count for i in range(count + 1)))
 
 
@@ -258,12 +262,14 @@ def _run(
 
     def call(item: tuple[int, _Span]) -> None:
         piece, span = item
-        scores = aligned_empty(kernels.BLOCK, components.count, LANES)
-        deviations = aligned_empty((rows.columns + 2) * kernels.BLOCK, LANES)
+        workspace = aligned_empty(kernels.BLOCK * (components.count + rows.columns + 2), LANES)
+        scores = workspace[: kernels.BLOCK * components.count].reshape(kernels.BLOCK, -1, LANES)
+        deviations = workspace[kernels.BLOCK * components.count :]
         task(piece, *layout, span, parameters, scores, deviations)
 
     chunks = _ranges(components.sets, work)
-    thread_map(call, [(i, (*sets, *strips)) for i, strips in enumerate(pieces) for sets in chunks])
+    items = [(i, (*sets, *strips)) for i, strips in enumerate(pieces) for sets in chunks]
+    thread_map(call, items, cores=1 if len(items) == 1 else None)
 
 
 def _per_row(rows: Rows, components: Components) -> Floats:
