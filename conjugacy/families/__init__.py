@@ -10,6 +10,7 @@ from conjugacy.families.law import Law
 from conjugacy.families.marginals import GeneralizedGamma, Pareto, StudentT
 from conjugacy.families.named import REGISTRY
 from conjugacy.families.positive import Exponential, Gamma, InverseGamma
+from conjugacy.families.prior import ConjugateLaw
 from conjugacy.families.simplex import Beta, Dirichlet
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import Box, Integers, Interval, Table
@@ -22,6 +23,7 @@ __all__ = [
     "Binomial",
     "Box",
     "Categorical",
+    "ConjugateLaw",
     "CustomFamily",
     "Dirichlet",
     "Exponential",

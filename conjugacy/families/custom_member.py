@@ -120,18 +120,16 @@ class CustomMember(Member):
     def _rule(self, index: Shape) -> Rule:
         return next(self.family.rules(self._eta[index][None]))
 
-    def _marginal_values(self, method: str, argument: Array) -> Array:
-        def law_of(index: Shape) -> Any:
-            batch, event = index[: len(self.batch_shape)], index[len(self.batch_shape) :]
-            return self.family.measure.marginal(self._rule(batch), event[0] if event else 0)
-
-        return by_element(lambda index: getattr(law_of(index), method), argument, self.shape)
+    def element(self, index: Shape) -> Any:
+        """An object with the `cdf` and `ppf` of the variable's element at `index`."""
+        batch, event = index[: len(self.batch_shape)], index[len(self.batch_shape) :]
+        return self.family.measure.marginal(self._rule(batch), event[0] if event else 0)
 
     def cdf(self, x: ArrayLike) -> Array:
-        return self._marginal_values("cdf", as_floats(x, "x"))
+        return by_element(lambda index: self.element(index).cdf, as_floats(x, "x"), self.shape)
 
     def ppf(self, q: ArrayLike) -> Array:
-        return self._marginal_values("ppf", as_floats(q, "q"))
+        return by_element(lambda index: self.element(index).ppf, as_floats(q, "q"), self.shape)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         size = shape[: len(shape) - len(self.batch_shape)]

@@ -38,6 +38,7 @@ class Named(Member):
     support: ClassVar[Support]
     interior: ClassVar[Support | None] = None  # where t(x) is finite, if not the whole support
     n_statistics: ClassVar[int] = 1
+    variants: ClassVar[dict[str, type["Named"]]] = {}  # with one natural parameter held, by name
 
     # What a subclass states. Its `fixed_names` are attributes of the `family` argument.
 
@@ -124,13 +125,14 @@ class Named(Member):
     @classmethod
     def given(cls, **fixed: Any) -> "NamedFamily":
         """The family, with the parameters that it holds fixed."""
-        return NamedFamily(cls, fixed)
+        held = [name for name in fixed if name in cls.variants]
+        return NamedFamily(cls.variants[held[0]] if len(held) == 1 else cls, fixed)
 
     @classmethod
     def _for_data(cls, data: Any, fixed: dict[str, Any]) -> "NamedFamily":
         if isinstance(data, Statistics):
-            stored = getattr(data.family, "fixed", {})
-            known = {name: stored[name] for name in stored if name in cls.fixed_names}
+            stored, allowed = getattr(data.family, "fixed", {}), {*cls.fixed_names, *cls.variants}
+            known = {name: stored[name] for name in stored if name in allowed}
         else:
             known = cls._fixed_by(as_floats(data, "x"))
         return cls.given(**known | fixed)

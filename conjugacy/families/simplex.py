@@ -14,6 +14,7 @@ from conjugacy.families.named import Named, register, require_interior
 from conjugacy.families.special import (
     digamma_gap,
     log_gamma_draws,
+    near_inverse_digamma,
     solve_positive,
     trigamma,
     trigamma_gap,
@@ -48,9 +49,7 @@ def _match_concentrations(centre: Array, spread: Array, family: Any) -> Array:
         return q * (residual - excess + along / c) / a
 
     total = (centre.shape[-1] - 1) / (2 * gap[..., None])
-    # Near ψ⁻¹(y), which is about e^y + ½ for large y and -1/(y - ψ(1)) for very negative y.
-    target = special.digamma(total + 0.5) + np.log(centre) - spread
-    start = np.where(target > -2.22, np.exp(target) + 0.5, -1 / (target + np.euler_gamma))
+    start = near_inverse_digamma(special.digamma(total + 0.5) + np.log(centre) - spread)
     return solve_positive(step, start, f"the concentrations of {family}")
 
 

@@ -39,6 +39,12 @@ def trigamma_gap(x: Array) -> Array:
     return choose(x > ASYMPTOTIC, series, x * trigamma(x) - 1)
 
 
+@quiet
+def near_inverse_digamma(y: Array) -> Array:
+    """A start for solving ψ(x) = y, from ψ's forms for large and for small x."""
+    return np.where(y > -2.22, np.exp(y) + 0.5, -1 / (y + np.euler_gamma))
+
+
 def log_gap(ratio: Array) -> Array:
     """r - 1 - log r. Near 1 its error is a rounding of r - 1, not of 1."""
     gap = ratio - 1

@@ -25,7 +25,8 @@ class Vectorized:
             raise InvalidInputError(f"{name} must be a function, not {function!r}.")
         examples = examples[np.arange(13) * len(examples) // 13]
         cause = None
-        for self.layout in LAYOUTS:
+        for layout in LAYOUTS:
+            self.layout: str = layout
             try:
                 many, fewer = self(examples), self(examples[:1:-1])
             except (TypeError, ValueError, IndexError) as error:

@@ -1,0 +1,291 @@
+"""Numerical normalisation of one conjugate prior with up to three natural parameters."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from conjugacy.errors import (
+    BoundaryError,
+    ConvergenceError,
+    ImproperError,
+    InfeasibleError,
+    NoMaximizerError,
+)
+from conjugacy.families.arrays import Array, cholesky, diagonal, invert, outer, quiet
+from conjugacy.families.custom import CustomFamily
+from conjugacy.families.family import Family
+from conjugacy.families.matching import REDUNDANT
+from conjugacy.families.quadrature import MAX_DIMENSION, MAX_ERROR, Grid, Quadrature, integrate
+
+type LogBase = Callable[[Array], Array] | None  # η (..., k) to log h₀ (...)
+
+HALF_EDGES = {1: (0.6, 1.2, 2, 3, 4, 6, 12, 40), 2: (1.2, 2.2, 3.2, 6, 40), 3: (1.2, 2.4, 4, 40)}
+NEGLIGIBLE = 45.0  # a log density this far below the highest adds nothing to an integral
+
+
+@quiet
+def log_kernel(
+    family: Family, lambda1: Array, lambda2: Array, eta: Array, log_base: LogBase = None
+) -> Array:
+    """log h₀(η) + λ₁ · η - λ₂ a(η), and -inf outside the natural domain."""
+    partition = family.log_partition(eta)
+    value = np.vecdot(lambda1, eta) - lambda2 * partition
+    if log_base is not None:
+        value = value + log_base(eta)
+    return np.where(np.isfinite(partition) & ~np.isnan(value), value, -np.inf)[()]
+
+
+@quiet
+def flat_mode(family: Family, lambda1: Array, lambda2: float) -> Array:
+    """The mode when h₀ = 1 and λ₂ > 0, or None if it is on the natural domain's edge.
+
+    Such a prior is proper exactly when λ₁/λ₂ is inside the convex hull of t's values (Diaconis and
+    Ylvisaker). Otherwise there is a direction in which it never falls, and `ImproperError` says so.
+    """
+    try:
+        eta = family.from_mean(lambda1 / lambda2).natural
+    except NoMaximizerError:
+        return None
+    except (BoundaryError, InfeasibleError):
+        eta = np.full(lambda1.shape, np.inf)
+    if not np.isfinite(eta).all():
+        raise ImproperError(
+            "lambda1 / lambda2 must lie strictly inside the range of mean statistics"
+        )
+    if isinstance(family, CustomFamily):
+        information = family.fisher_information(eta)
+        scale = np.sqrt(diagonal(information))
+        if not scale.all() or np.linalg.eigvalsh(information / outer(scale, scale))[0] < REDUNDANT:
+            raise ImproperError("the statistics are redundant, so it is flat in some direction")
+    return eta
+
+
+class PriorIntegral:
+    """The prior in coordinates that suit quadrature.
+
+    An entry of η that the natural domain bounds on one side is replaced by the logarithm of its
+    distance from that bound. The result v is whitened about its mode, and integrated over s = asinh
+    of the whitened coordinates. Whitening is triangular, so the first of them is one entry's own.
+    """
+
+    @quiet
+    def __init__(self, family: Family, lambda1: Array, lambda2: float, log_base: LogBase) -> None:
+        self.family, self.lambda1, self.lambda2, self.log_base = family, lambda1, lambda2, log_base
+        self.k = family.n_statistics
+        if self.k > MAX_DIMENSION:
+            raise NotImplementedError(
+                f"The conjugate prior of {family} has {self.k} dimensions, and numerical "
+                f"normalisation takes at most {MAX_DIMENSION}. Sample it by MCMC."
+            )
+        mode = flat_mode(family, lambda1, lambda2) if log_base is None and lambda2 > 0 else None
+        self.anchor = self._some_natural() if mode is None else mode
+        self.bounds, self.signs = self._find_bounds()
+        self.centre = self._to_v(self.anchor) if mode is not None else self._find_mode()
+        eta = self._to_eta(self.centre)
+        slope = np.where(self.signs, eta - self.bounds, 1.0)
+        precision = max(lambda2, 0) * family.fisher_information(eta) * outer(slope, slope)
+        self.covariance = invert(precision + np.diag((self.signs != 0) | (mode is None)))
+        if np.isnan(self.covariance).any():
+            self.covariance = np.eye(self.k)
+        self.magnitude = np.abs(lambda1 * eta).sum()
+        self._rules: dict[int, Quadrature] = {}
+        self._partitions: dict[Grid, Array] = {}
+        if mode is None:
+            self._require_decay()
+
+    def _some_natural(self) -> Array:
+        if isinstance(self.family, CustomFamily):
+            return self.family.start
+        candidates = np.array(list(product((0.0, -1.0, -4.0), repeat=self.k)))
+        return candidates[np.isfinite(self.family.log_partition(candidates)).argmax()]
+
+    def _find_bounds(self) -> tuple[Array, Array]:
+        """Each entry's bound, and the side of it that the domain is on; 0 where there is none."""
+        bounds, signs = np.zeros(self.k), np.zeros(self.k)
+        spread = np.nan_to_num(np.sqrt(diagonal(self.family.fisher_information(self.anchor))))
+        sizes = np.abs(self.anchor) + 1 / np.where(spread > 0, spread, 1)
+        for j in range(self.k):
+
+            def inside(values: Array, others: Array = self.anchor, j: int = j) -> Array:
+                points = np.where(np.arange(self.k) == j, values[:, None], others)
+                return np.isfinite(self.family.log_partition(points))
+
+            ends = self.anchor[j] + np.array([-30, 30]) * sizes[j]
+            if (open_ends := inside(ends)).sum() != 1:
+                continue
+            good, bad = self.anchor[j], ends[~open_ends][0]
+            for _ in range(14):
+                steps = np.linspace(good, bad, 17)
+                first_bad = max(int(inside(steps).argmin()), 1)
+                good, bad = steps[first_bad - 1], steps[first_bad]
+            # The bound must be the same wherever the other entries are.
+            moves = np.array(list(product((-30, -0.5, 0, 0.5, 30), repeat=self.k))) * sizes
+            beyond = np.full(len(moves), bad + 1e-3 * (bad - self.anchor[j]))
+            if not inside(beyond, self.anchor + moves).any():
+                bounds[j], signs[j] = bad, np.sign(self.anchor[j] - bad)
+        return bounds, signs
+
+    def _to_v(self, eta: Array) -> Array:
+        distance = np.maximum(self.signs * (eta - self.bounds), 0)
+        return np.where(self.signs, np.log(distance), eta)
+
+    def _to_eta(self, v: Array) -> Array:
+        return np.where(self.signs, self.bounds + self.signs * np.exp(v), v)
+
+    def _log_density(self, v: Array) -> Array:
+        kernel = log_kernel(self.family, self.lambda1, self.lambda2, self._to_eta(v), self.log_base)
+        return kernel + v @ np.abs(self.signs)
+
+    def _find_mode(self) -> Array:
+        from scipy import optimize
+
+        offsets = np.sinh(np.linspace(-8, 8, {1: 201, 2: 21, 3: 9}[self.k]))
+        starts = self._to_v(self.anchor) + np.array(list(product(offsets, repeat=self.k)))
+        start = starts[self._log_density(starts).argmax()]
+        simplex = start + np.vstack([np.zeros(self.k), np.eye(self.k) / 2])
+        options = {"initial_simplex": simplex, "maxfev": 150 * self.k}
+        return optimize.minimize(
+            lambda v: -self._log_density(v), start, method="Nelder-Mead", options=options
+        ).x
+
+    def _require_decay(self) -> None:
+        """Refuse a prior whose mass is where only overflow or rounding ends the integral."""
+        rule = self._integrate(0)
+        away = np.abs(self._locate(rule.grid.points, 0)[0] - self._to_v(self.anchor))
+        extreme = (away > np.where(self.signs, 25, 1e9)).any(axis=1)
+        if np.isinf(rule.log_total[0]) or rule.masses[0, extreme].sum() > 1e-3:
+            raise ImproperError("its integral does not converge")
+        self._rules[0] = rule
+
+    def _factor(self, first: int) -> Array:
+        """A square root of the covariance whose row `first` has only its first entry."""
+        order = np.roll(np.arange(self.k), -first)
+        return cholesky(self.covariance[np.ix_(order, order)])[np.argsort(order)]
+
+    def _locate(self, s: Array, first: int) -> tuple[Array, Array]:
+        """v and log |dv/ds| at s (n, k)."""
+        factor = self._factor(first)
+        log_slope = np.log(np.cosh(s)).sum(axis=1) + np.linalg.slogdet(factor)[1]
+        return self.centre + np.sinh(s) @ factor.T, log_slope
+
+    @cached_property
+    def _tangents(self) -> tuple[Array, Array, Array]:
+        """A few points η, with a and ∇a there. As a is convex, its tangents bound it below."""
+        steps = (-4.0, -2.5, -1.5, 0, 1.5, 2.5, 4) if self.k < 3 else (-2.5, 0, 2.5)
+        eta = self._to_eta(self._locate(np.array(list(product(steps, repeat=self.k))), 0)[0])
+        partition = self.family.log_partition(eta)
+        eta, partition = eta[np.isfinite(partition)], partition[np.isfinite(partition)]
+        return eta, partition, self.family.mean_map(eta)
+
+    def _log_kernels(self, eta: Array, lambda1: Array, lambda2: float, partition: Array) -> Array:
+        """Log kernels (rows, n) for λ₁ (rows, k). Fills in the NaNs of `partition` that matter."""
+
+        def kernels(eta: Array, partition: Array) -> Array:
+            base = 0.0 if self.log_base is None else self.log_base(eta)
+            values = lambda1 @ eta.T - lambda2 * partition + base
+            return np.where(np.isfinite(partition) & ~np.isnan(values), values, -np.inf)
+
+        needed = np.isnan(partition)
+        if isinstance(self.family, CustomFamily) and lambda2 > 0:  # each a(η) is an integral
+            points, values, gradients = self._tangents
+            floor = np.full(len(eta), -np.inf)
+            for point, value, gradient in zip(points, values, gradients, strict=True):
+                floor = np.fmax(floor, value + (eta - point) @ gradient)
+            highest = kernels(points, values).max(axis=1, keepdims=True)
+            needed &= (kernels(eta, floor) > highest - NEGLIGIBLE).any(axis=0)
+        partition[needed] = self.family.log_partition(eta[needed])
+        return kernels(eta, partition)
+
+    @quiet
+    def _integrate(self, first: int, statistics: Array = None) -> Quadrature:
+        """The prior's integral, or those of the posteriors after each one row of `statistics`."""
+        if statistics is None:
+            half = np.array(HALF_EDGES[self.k])
+            start = Grid([np.concatenate([-half[::-1], [0], half])] * self.k)
+            lambda1, lambda2 = self.lambda1[None], self.lambda2
+        else:
+            start, lambda1, lambda2 = self.rule().grid, self.lambda1 + statistics, self.lambda2 + 1
+        partitions = dict(self._partitions)
+
+        def evaluate(grid: Grid) -> tuple[Array, None]:
+            v, log_slope = self._locate(grid.points, first)
+            partition = partitions.setdefault(grid, np.full(grid.size, np.nan))
+            kernels = self._log_kernels(self._to_eta(v), lambda1, lambda2, partition)
+            return kernels + log_slope + v @ np.abs(self.signs), None
+
+        rule = integrate(evaluate, start, [True] * self.k, self.magnitude)
+        if statistics is None:
+            self._partitions[rule.grid] = partitions[rule.grid]
+        return rule
+
+    def _resolved(self, rule: Quadrature) -> Quadrature:
+        if not np.all(np.isfinite(rule.log_total) & (rule.error < MAX_ERROR)):
+            raise ConvergenceError(
+                f"The conjugate prior of {self.family} could not be normalised: the relative error "
+                f"is {rule.error.max():.1g}. Centre and scale the statistics, or sample it by MCMC."
+            )
+        return rule
+
+    def rule(self, first: int = 0) -> Quadrature:
+        """The prior's quadrature, whose first coordinate is a function of η[first] alone."""
+        if first not in self._rules:
+            self._rules[first] = self._integrate(first)
+        return self._resolved(self._rules[first])
+
+    def log_normalizers_after(self, statistics: Array) -> Array:
+        """The log-normaliser after each one row of `statistics` (n, k)."""
+        length = max(2**20 // self.rule().grid.size, 1)
+        totals = []
+        for start in range(0, len(statistics), length):
+            block = statistics[start : start + length]
+            totals.append(self._resolved(self._integrate(0, block)).log_total)
+        return np.concatenate([np.empty(0), *totals])
+
+    @quiet
+    def nodes(self) -> tuple[Array, Array, Array]:
+        """η (n, k) and the mass of the nodes that have any, and which are far in the tails."""
+        rule = self.rule()
+        log_density = np.log(rule.masses[0] / rule.grid.weights)
+        depth = log_density.max() - log_density
+        kept = depth < NEGLIGIBLE
+        eta = self._to_eta(self._locate(rule.grid.points[kept], 0)[0])
+        return eta, rule.masses[0, kept], depth[kept] > 25
+
+    @quiet
+    def expect(self, function: Callable[[Array], Array]) -> Array:
+        """E function(η); ±inf or NaN if the far tails carry a share, as when it diverges."""
+        eta, masses, far = self.nodes()
+        terms = np.moveaxis(np.asarray(function(eta), dtype=float), 0, -1) * masses
+        whole = np.abs(terms).sum(axis=-1)
+        rising, falling = (np.maximum(s * terms[..., far], 0).sum(axis=-1) for s in (1, -1))
+        unbounded = np.where(rising > 1e-4 * whole, np.inf, 0) - np.where(
+            falling > 1e-4 * whole, np.inf, 0
+        )
+        return (terms.sum(axis=-1) + unbounded)[()]
+
+    @quiet
+    def cdf(self, j: int, eta: Array) -> Array:
+        """P(η[j] ≤ eta)."""
+        v = self._to_v(eta[..., None])[..., j]
+        s = np.arcsinh((v - self.centre[j]) / np.sqrt(self.covariance[j, j]))
+        below = self.rule(j).marginal(0).cdf(s)
+        return 1 - below if self.signs[j] < 0 else below
+
+    @quiet
+    def ppf(self, j: int, q: Array) -> Array:
+        """The quantiles of η[j]."""
+        s = self.rule(j).marginal(0).ppf(1 - q if self.signs[j] < 0 else q)
+        v = self.centre[j] + np.sqrt(self.covariance[j, j]) * np.sinh(s)
+        return self._to_eta(v[..., None])[..., j]
+
+    @quiet
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """n draws of η: (n, k)."""
+
+        def log_f(s: Array) -> Array:
+            v, log_slope = self._locate(s, 0)
+            return self._log_density(v) + log_slope
+
+        return self._to_eta(self._locate(self.rule().draw(log_f, n, rng), 0)[0])
