@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.families.arrays import Array, Shape, as_floats, choose, join, outer, quiet
+from conjugacy.families.arrays import (
+    Array,
+    Shape,
+    as_floats,
+    choose,
+    dot_with_zeros,
+    join,
+    outer,
+    quiet,
+)
 from conjugacy.families.counts import Binomial
 from conjugacy.families.moments import Proportions
 from conjugacy.families.named import Named, compact, register
@@ -51,6 +60,11 @@ class Categories(Named):
 
     def _natural(self) -> Array:
         return np.where(self.p[..., 1:] > 0, np.log(self.p[..., 1:] / self.p[..., :1]), -np.inf)
+
+    def _log_p(self) -> Array:
+        """log p, which η still holds where p has underflowed."""
+        exact = special.log_softmax(logits_of(self.natural), axis=-1)
+        return np.where(np.isnan(exact), np.log(self.p), exact)
 
     @property
     def _trials(self) -> Array:
@@ -104,12 +118,8 @@ class Categorical(Categories):
 
     @staticmethod
     def _statistic(x: Array, family: Any) -> Array:
-        return Categorical._coordinates(x, family)[..., 1:]
-
-    @classmethod
-    def _coordinates(cls, x: Array, family: Any) -> Array:
-        require_memory(8.0 * x.size * family.dimension, "The indicators", "Number labels from 0.")
-        return np.moveaxis(np.equal.outer(np.arange(family.dimension), x), 0, -1).astype(float)
+        require_memory(8.0 * x.size * family.dimension, "The indicators", "Use `summarize`.")
+        return np.equal.outer(x, np.arange(1, family.dimension)).astype(float)
 
     @staticmethod
     def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
@@ -124,7 +134,7 @@ class Categorical(Categories):
         return table[(*np.indices(self.batch_shape, sparse=True), index)]
 
     def _log_density(self, x: Array) -> Array:
-        return np.log(self._look_up(self.p, x))
+        return self._look_up(self._log_p(), x)
 
     def mean(self) -> Array:
         return self.p @ np.arange(self.dimension)
@@ -208,7 +218,7 @@ class Multinomial(Categories):
         return special.gammaln(self.n + 1) - log_factorials.sum(axis=-1)
 
     def _log_density(self, x: Array) -> Array:
-        return self._log_base(x, self) + special.xlogy(x, self.p).sum(axis=-1)
+        return self._log_base(x, self) + dot_with_zeros(x, self._log_p())
 
     def marginal(self) -> Binomial:
         return Binomial(self._trials, self.p)

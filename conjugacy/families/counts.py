@@ -1,5 +1,7 @@
 """Families of counts. A fit on the boundary, such as all heads, is returned as the limit."""
 
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -21,7 +23,7 @@ from conjugacy.families.support import (
     Support,
 )
 
-N_TERMS = 2048  # of a sum over a count's values; wider laws are smooth enough to be strided
+N_TERMS = 2048  # summed one by one; beyond so many values a law is smooth enough to integrate
 
 
 def log_choose(n: Array, x: Array) -> Array:
@@ -66,27 +68,36 @@ class Count(Named):
         return choose((q == 1) & (self.var() > 0), upper, quantile)
 
     @quiet
-    def expect(self, function: Any) -> Array:
-        """E function(x), by summation over all values of any weight."""
-        first, last = self.ppf(1e-17), self.ppf(1 - 2e-16)
-        # A stride is exact to rounding only for a law that fades smoothly at both ends.
-        smooth = (first > self._bounds()[0] + 8 * (last - first) / N_TERMS) & (
-            last < self._bounds()[1]
-        )
-        stride = np.where(smooth, np.ceil((last - first + 1) / N_TERMS), 1.0)
-        n_terms = int(np.max((last - first) // stride, initial=0)) + 1
+    def expect(self, function: Callable[[Array], Array]) -> Array:
+        """E function(x), for a function that is smooth in a real x."""
         total = mass = 0.0
-        block = max(2**16 // max(np.size(first), 1), 1)
-        for start in range(0, n_terms, block):
-            steps = np.arange(start, min(start + block, n_terms))
-            x = first + stride * steps.reshape(-1, *[1] * len(self.batch_shape))
-            weight = self.pmf(x)
-            total = total + np.where(weight > 0, weight * function(x), 0.0).sum(axis=0)
-            mass = mass + weight.sum(axis=0)
+        for x, weight in self._summation_rule():
+            weight = weight * np.exp(self._log_density(x))
+            used = np.abs(weight) > 0
+            total = total + np.where(used, weight * function(x), 0.0).sum(axis=0)
+            mass = mass + np.where(used, weight, 0.0).sum(axis=0)
         return total / mass
 
+    def _summation_rule(self) -> Iterator[tuple[Array, Array]]:
+        """Blocks of values and weights: the first values one by one, the rest as an integral."""
+        first = self.ppf(1e-17)
+        span = self.ppf(1 - 2e-16) - first + 1
+        wide, column = span > N_TERMS, (-1, *[1] * len(self.batch_shape))
+        steps = np.arange(min(np.max(span, initial=1), N_TERMS)).reshape(column)
+        for block in np.array_split(steps, steps.size * np.size(span) // 2**16 + 1):
+            yield first + block, block < span
+        if np.any(wide):
+            # The Euler-Maclaurin correction to the integral from halfway between two values.
+            ends = np.reshape([N_TERMS - 1, N_TERMS], column)
+            yield first + ends, np.reshape([-1, 1], column) * wide / 24
+            nodes, weights = (np.reshape(part, column) for part in special.roots_legendre(16))
+            edges = np.geomspace(N_TERMS - 0.5, np.maximum(span, N_TERMS), 33)
+            for low, high in pairwise(edges):
+                half = (high - low) / 2
+                yield first + low + half * (nodes + 1), half * weights * wide
+
     def _entropy(self) -> Array:
-        return 0.0 - self.expect(self.logpdf)
+        return 0.0 - self.expect(self._log_density)
 
     def _mean_log_kernel(self) -> Array:
         return self._log_kernel(self.mean())  # it is linear in x

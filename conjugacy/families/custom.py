@@ -225,8 +225,6 @@ class CustomFamily(Family):
         return self._match(self.as_flat(mean, "mean"), from_rows=False)
 
     def estimate(self, statistics: Statistics) -> CustomMember:
-        if np.any(statistics.log_base == -np.inf):
-            raise InvalidInputError(f"An observation is impossible under the {self}: its h is 0.")
         return self._match(statistics.mean, from_rows=True)
 
     def _match(self, mean: Array, from_rows: bool) -> CustomMember:

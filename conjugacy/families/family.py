@@ -1,14 +1,16 @@
 """The contract of an exponential family h(x) exp(η · t(x) - a(η)), and of its members."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.families.arrays import Array, Shape, choose, dot_with_zeros, place_of, quiet
+from conjugacy.families.arrays import Array, Shape, choose, dot_with_zeros, join, place_of, quiet
 from conjugacy.families.law import Law, as_events, require_within, restrict
 from conjugacy.families.moments import Moments
 from conjugacy.families.statistics import Statistics, gather
@@ -26,6 +28,7 @@ class Family(ABC):
     event_shape: Shape
     support: Support
     moments = Moments()
+    n_labels = 0  # the number of categories, if x is a label whose indicators are the statistic
 
     def __repr__(self) -> str:
         return self.name
@@ -92,9 +95,27 @@ class Family(ABC):
         """The members whose mean statistic is that of the rows."""
         return self.from_mean(statistics.mean)
 
-    def coordinates(self, rows: Array) -> Array:
-        """The u(x) that `moments` stores the centre and spread of."""
-        return self.statistic(rows)
+    def observe(self, rows: Array) -> tuple[Array, Array]:
+        """The u(x) that `moments` stores the centre and spread of, and log h(x)."""
+        return self.statistic(rows), self.log_base_inside(rows)
+
+    @property
+    def expansion(self) -> int:
+        """About how many statistics each number in a row gives."""
+        if self.n_labels:
+            return 1
+        return max(self.n_statistics // max(math.prod(self.event_shape), 1) // 2, 1)
+
+    def adopt(self, statistics: Statistics) -> Statistics:
+        """Statistics of fewer categories as this family's own; any others as they are."""
+        missing = self.n_labels - statistics.family.n_labels
+        if missing <= 0 or not statistics.family.n_labels:
+            return statistics
+        return replace(statistics, family=self, centre=join(statistics.centre, np.zeros(missing)))
+
+    def screen(self, rows: Array) -> bool:
+        """Whether the rows are in `data_support`, or else sure to give non-finite statistics."""
+        return self.data_support.contains_all(rows)
 
     @property
     def data_support(self) -> Support:

@@ -147,6 +147,11 @@ class LogNormal(LocationScale):
     def _coordinates(cls, x: Array, family: Any) -> Array:
         return np.log(x)[..., None]
 
+    @classmethod
+    def _observe(cls, x: Array, family: Any) -> tuple[Array, Array]:
+        log_x = np.log(x)
+        return log_x[..., None], -LOG_2PI / 2 - log_x
+
     def _expected_log_base(self) -> Array:
         return -LOG_2PI / 2 - self.mu
 

@@ -43,8 +43,8 @@ class Held(Named):
         return cls.parent._statistic(x, family)[..., cls.free, None]
 
     @classmethod
-    def _coordinates(cls, x: Array, family: Any) -> Array:
-        return cls._statistic(x, family)
+    def _observe(cls, x: Array, family: Any) -> tuple[Array, Array]:
+        return cls._statistic(x, family), cls._log_base(x, family)
 
     @classmethod
     def _log_base(cls, x: Array, family: Any) -> Array:  # type: ignore[override]

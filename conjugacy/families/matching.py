@@ -41,6 +41,7 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
     """
     eta = np.tile(start, (len(targets), 1))
     partition, mean, information = (np.repeat(x, len(eta), 0) for x in cumulants(start[None]))
+    first_spread = np.sqrt(diagonal(information[:1]))
     outcomes = np.full(len(eta), Outcome.STALLED)
     previous, stride = np.full(len(eta), np.inf), np.ones(len(eta))
     active = np.arange(len(eta))
@@ -52,7 +53,10 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
         met = np.abs(residual) <= 1e-5 * np.sqrt(diagonal(information[active])) + 1e-13 * np.abs(
             targets[active]
         )
-        matched = met.all(axis=1) & (decrement < 0.01 * previous[active])
+        # On a continuum's edge the spread shrinks until rounding passes for a match.
+        spread = np.sqrt(diagonal(information[active]))
+        collapsed = spread < np.minimum(1e-8 * np.abs(targets[active]) + 1e-30, 1e-6 * first_spread)
+        matched = (met & ~collapsed).all(axis=1) & (decrement < 0.01 * previous[active])
         outcomes[active[settled]] = np.where(matched, Outcome.MATCHED, Outcome.RECEDED)[settled]
         eta[active[settled & matched]] += step[settled & matched]
         previous[active] = decrement

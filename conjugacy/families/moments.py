@@ -11,6 +11,7 @@ import numpy as np
 from conjugacy.families.arrays import (
     Array,
     cholesky,
+    diagonal,
     invert_triangle,
     join,
     log_determinant,
@@ -31,9 +32,13 @@ class Moments:
         """The divergence of each value (..., m) from the centre: (..., s)."""
         return values[..., :0]
 
-    def mean_divergence(self, values: Array, centre: Array, shares: Array | None) -> Array:
-        """The divergence averaged over the first axis, with weights that sum to 1."""
-        return average(self.divergence(values, centre), shares)
+    def reduce(self, values: Array, shares: Array | None) -> tuple[Array, Array]:
+        """The centre and spread over the first axis, with weights that sum to 1."""
+        centre = average(values, shares)
+        if shares is None and not self.has_spread:
+            return centre, centre[..., :0]
+        centre += average(values - centre, shares)  # makes the mean of equal values exact
+        return centre, average(self.divergence(values, centre), shares)
 
     def combine(self, centre: Array, spread: Array) -> Array:
         """The mean of the family's statistic."""
@@ -60,11 +65,22 @@ class Covariance(Moments):
         residual = values - centre
         return residual**2 if values.shape[-1] == 1 else pack(outer(residual, residual))
 
-    def mean_divergence(self, values: Array, centre: Array, shares: Array | None) -> Array:
-        residual = np.moveaxis(values - centre, 0, -1)
-        if shares is None:
-            return pack(residual @ residual.mT) / len(values)
-        return pack((residual * shares) @ residual.mT)
+    def reduce(self, values: Array, shares: Array | None) -> tuple[Array, Array]:
+        centre = values[0] if len(values) else np.zeros(values.shape[1:])
+        for _ in range(2):  # residuals from the first row serve, unless it is an outlier
+            residual = values - centre
+            shift = average(residual, shares)
+            centre = centre + shift
+            columns = residual.transpose(*range(1, values.ndim), 0)
+            weighted, total = (columns, len(values)) if shares is None else (columns * shares, 1)
+            if values.shape[-1] == 1:
+                spread = variances = _long_dot(weighted, columns) / total - shift**2
+            else:
+                covariance = weighted @ columns.mT / total - outer(shift, shift)
+                spread, variances = pack(covariance), diagonal(covariance)
+            if (shift**2 <= 30 * variances).all():
+                break
+        return centre, spread
 
     def combine(self, centre: Array, spread: Array) -> Array:
         return join(centre, spread + pack(outer(centre, centre)))
@@ -89,6 +105,13 @@ class LogGap(Moments):
         underflowed = np.log(centre) - np.log(values) - 1
         return np.where(ratio > 1e-300, log_gap(ratio), underflowed)
 
+    def reduce(self, values: Array, shares: Array | None) -> tuple[Array, Array]:
+        centre, mean_log = average(values, shares), average(np.log(values), shares)
+        spread = np.log(centre) - mean_log
+        if (spread > 1e-3 * (1 + np.abs(mean_log))).all():  # few digits cancelled
+            return centre, spread
+        return super().reduce(values, shares)
+
     def combine(self, centre: Array, spread: Array) -> Array:
         return join(self.sign * (np.log(centre) - spread), centre)
 
@@ -111,10 +134,12 @@ class SimplexGap(LogGap):
 class LogDetGap(LogGap):
     """The statistic (sign · log det U, U) of a packed matrix U."""
 
+    reduce = Moments.reduce
+
     def divergence(self, values: Array, centre: Array) -> Array:
         whitener = invert_triangle(cholesky(unpack(centre)))
         factor = whitener @ cholesky(unpack(values))
-        squares = np.diagonal(factor, axis1=-2, axis2=-1) ** 2
+        squares = diagonal(factor) ** 2
         gap = log_gap(squares).sum(axis=-1) + (np.tril(factor, -1) ** 2).sum(axis=(-2, -1))
         return np.where((values == centre).all(axis=-1), 0.0, gap)[..., None]
 
@@ -144,3 +169,13 @@ def average(values: Array, shares: Array | None) -> Array:
     if shares is None:
         return np.einsum("i...->...", values) / len(values)
     return np.einsum("i,i...->...", shares, values)
+
+
+def _long_dot(first: Array, second: Array) -> Array:
+    """The inner product of the last axes, in pieces too short for BLAS to start its threads."""
+    n_whole = first.shape[-1] // 4096 * 4096
+    pieces = [
+        part[..., :n_whole].reshape(*part.shape[:-1], n_whole // 4096, 4096)
+        for part in (first, second)
+    ]
+    return np.vecdot(*pieces).sum(axis=-1) + np.vecdot(first[..., n_whole:], second[..., n_whole:])

@@ -19,7 +19,7 @@ from conjugacy.families.family import Family, Member
 from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.moments import Moments
 from conjugacy.families.statistics import Statistics, gather
-from conjugacy.families.support import REAL, Integers, Support
+from conjugacy.families.support import REAL, Integers, Interval, Support
 
 REGISTRY: dict[str, type["Named"]] = {}
 
@@ -53,6 +53,10 @@ class Named(Member):
     @classmethod
     def _coordinates(cls, x: Array, family: Any) -> Array:
         return cls._statistic(x, family)
+
+    @classmethod
+    def _observe(cls, x: Array, family: Any) -> tuple[Array, Array]:
+        return cls._coordinates(x, family), cls._log_base(x, family)
 
     @classmethod
     def _support(cls, family: Any) -> Support:
@@ -215,6 +219,7 @@ class NamedFamily(Family):
         self.name = kind.__name__ + (f"({listed})" if listed else "")
         self.support = kind._support(self)
         self.n_statistics = kind._n_statistics(self)
+        self.n_labels = 0 if self.support.ndim else self.fixed.get("dimension", 0)
         self.event_shape = (self.fixed.get("dimension", 1),) * self.support.ndim
 
     def __eq__(self, other: object) -> bool:
@@ -234,8 +239,14 @@ class NamedFamily(Family):
     def log_base_inside(self, x: Array) -> Array:
         return self.kind._log_base(x, self)
 
-    def coordinates(self, rows: Array) -> Array:
-        return self.kind._coordinates(rows, self)
+    def observe(self, rows: Array) -> tuple[Array, Array]:
+        return self.kind._observe(rows, self)
+
+    def screen(self, rows: Array) -> bool:
+        support = self.data_support
+        if isinstance(support, Interval) and support.upper == np.inf and rows.size:
+            return support.lower == -np.inf or bool(support.contains(rows.min()))
+        return super().screen(rows)
 
     @property
     def data_support(self) -> Support:

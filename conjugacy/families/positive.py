@@ -46,12 +46,12 @@ class ShapeRate(Named):
     def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
         gap = spread[..., 0]
         require_interior(gap, family, "all the values are equal")
-        start = (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap)
-        alpha = solve_positive(
-            lambda a: np.log(digamma_gap(a) / gap) * digamma_gap(a) / trigamma_gap(a),
-            start,
-            "a Gamma's shape",
-        )
+
+        def step(alpha: Array) -> Array:
+            own = digamma_gap(alpha)
+            return np.log(own / gap) * own / trigamma_gap(alpha)
+
+        alpha = solve_positive(step, (1 + np.sqrt(1 + 4 * gap / 3)) / (4 * gap), "a Gamma's shape")
         return alpha, alpha / centre[..., 0]
 
     def _natural(self) -> Array:

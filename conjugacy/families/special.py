@@ -1,6 +1,7 @@
 """Special functions, in forms that keep their digits where the textbook ones cancel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 from scipy import special
@@ -12,6 +13,11 @@ LOG_2PI = float(np.log(2 * np.pi))
 ASYMPTOTIC = 30.0  # from here on, the series below are exact to rounding
 
 
+def horner(coefficients: Sequence[float], x: Array) -> Array:
+    """`np.polyval`, without the overhead that would dominate a scalar Newton step."""
+    return reduce(lambda value, coefficient: value * x + coefficient, coefficients)
+
+
 def trigamma(x: Array) -> Array:
     """ψ'(x)."""
     return special.zeta(2, x)
@@ -20,7 +26,7 @@ def trigamma(x: Array) -> Array:
 @quiet
 def stirling_error(x: Array) -> Array:
     """log Γ(x) - ((x - ½) log x - x + ½ log 2π)."""
-    series = np.polyval([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], 1 / x**2) / x
+    series = horner([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12], 1 / x**2) / x
     direct = special.gammaln(x) - (x - 0.5) * np.log(x) + x - LOG_2PI / 2
     return choose(x > ASYMPTOTIC, series, direct)
 
@@ -28,14 +34,14 @@ def stirling_error(x: Array) -> Array:
 @quiet
 def digamma_gap(x: Array) -> Array:
     """log x - ψ(x), which falls from ∞ to 0 like 1 / 2x."""
-    series = 0.5 / x + np.polyval([1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0], 1 / x**2)
+    series = 0.5 / x + horner([1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0], 1 / x**2)
     return choose(x > ASYMPTOTIC, series, np.log(x) - special.digamma(x))
 
 
 @quiet
 def trigamma_gap(x: Array) -> Array:
     """x ψ'(x) - 1, which is -x times the derivative of `digamma_gap`."""
-    series = 0.5 / x + np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6, 0], 1 / x**2)
+    series = 0.5 / x + horner([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6, 0], 1 / x**2)
     return choose(x > ASYMPTOTIC, series, x * trigamma(x) - 1)
 
 
@@ -73,9 +79,9 @@ def solve_positive(step: Callable[[Array], Array], start: Array, what: str) -> A
     """Newton's iteration on log x, where `step(x)` is its increment. NaN entries stay NaN."""
     value = start
     for _ in range(200):
-        increment = np.clip(step(value), -2, 2)
+        increment = np.maximum(np.minimum(step(value), 2), -2)
         value = value * np.exp(increment)
-        if not np.any(np.abs(increment) > 1e-9):  # the next step would be below rounding
+        if not (np.abs(increment) > 1e-8).any():  # the next step would be below rounding
             return value
     raise ConvergenceError(f"Newton's method did not settle on {what}.")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from operator import add
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,12 @@ from conjugacy.families.arrays import Array, as_floats, quiet
 from conjugacy.families.law import require_within
 from conjugacy.families.moments import Moments, average
 from conjugacy.families.support import NONNEGATIVE
+from conjugacy.resources import require_memory
 
 if TYPE_CHECKING:
     from conjugacy.families.family import Family
 
-BLOCK = 2**15  # numbers handled at a time: several passes over a block stay in the cache
+BLOCK = 2**19  # numbers handled at a time, which bounds the temporaries and keeps them in the cache
 
 type Reduced = tuple[Array, Array, Array, Array]  # count, centre, spread and Σ log h
 
@@ -53,6 +54,7 @@ class Statistics:
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
             return NotImplemented
+        self, other = other.family.adopt(self), self.family.adopt(other)
         if self.family != other.family:
             raise InvalidInputError(
                 f"Statistics of {self.family} and of {other.family} cannot be merged."
@@ -85,21 +87,22 @@ def gather(
 ) -> Statistics:
     """Turn whatever `fit` accepts into statistics. Every kind of source enters here.
 
-    `family_of` is shown the first rows, from which a family may take its dimension.
+    `family_of` is shown each chunk, from which a family may take its dimension.
     """
     if isinstance(data, Statistics):
         if weights is not None or groups is not None:
             raise InvalidInputError("Weights and groups apply to rows, not to stored statistics.")
         family = family_of(data)
+        data = family.adopt(data)
         if family != data.family:
             raise InvalidInputError(f"These are statistics of {data.family}, not of {family}.")
         return data
     chunks = _chunks(data, weights, groups)
-    first = next(chunks, None)
+    parts = (_summarize(family_of(rows), rows, *rest) for rows, *rest in chunks)
+    first = next(parts, None)
     if first is None:
         raise InvalidInputError("There are no rows: the iterator is empty.")
-    family = family_of(first[0])
-    return reduce(add, (_summarize(family, *chunk) for chunk in chain([first], chunks)))
+    return reduce(add, parts, first)
 
 
 def _chunks(data: Any, weights: Any, groups: Any) -> Iterator[tuple[Array, Any, Any]]:
@@ -112,6 +115,8 @@ def _chunks(data: Any, weights: Any, groups: Any) -> Iterator[tuple[Array, Any, 
     for chunk, *given in zip_longest(data, *extras):
         if chunk is None or any(part is None for part in given):
             raise InvalidInputError("Rows, weights and groups must have as many chunks each.")
+        if np.size(chunk) == 0:
+            continue
         parts = iter(given)
         yield (
             as_floats(chunk, "A chunk"),
@@ -158,9 +163,13 @@ def _summarize(family: "Family", rows: Array, weights: Any, groups: Any) -> Stat
     def reduce_block(start: int) -> Reduced:
         part = slice(start, start + length)
         block, shares = kept[part], None if weights is None else weights[part]
-        if not family.data_support.contains_all(block):
+        if not family.screen(block):
             family.refuse_rows(rows)
-        values, log_base = family.coordinates(block), family.log_base_inside(block)
+        if family.n_labels:
+            return _tally(
+                block, family.n_labels, shares, labels, None if index is None else index[part]
+            )
+        values, log_base = family.observe(block)
         if index is None:
             return _reduce_rows(family.moments, values, log_base, shares)
         shape = (len(block), *columns)
@@ -168,25 +177,49 @@ def _summarize(family: "Family", rows: Array, weights: Any, groups: Any) -> Stat
         return pool(family.moments, index[part], len(labels), count, values, None, count * log_base)
 
     # A block of grouped rows yields a result for every group, so it must be the longer of the two.
-    length = max(BLOCK // max(kept[:1].size, 1), 64, 0 if labels is None else 16 * len(labels))
+    length = max(
+        BLOCK // max(kept[:1].size * family.expansion, 1),
+        64,
+        0 if labels is None else 16 * len(labels),
+    )
     parts = [reduce_block(start) for start in range(0, max(len(kept), 1), length)]
     count, centre, spread, log_base = merge(family.moments, parts)
-    if not (np.isfinite(centre).all(axis=-1) & np.isfinite(spread).all(axis=-1))[count > 0].all():
-        raise InvalidInputError(f"The statistics of these rows under {family} are not finite.")
+    if not (
+        np.isfinite(centre).all() and np.isfinite(spread).all() and np.isfinite(log_base).all()
+    ):
+        if not family.data_support.contains_all(rows):
+            family.refuse_rows(rows)
+        raise InvalidInputError(
+            f"The statistics of these rows under {family} are not finite: one overflows, or a row "
+            "has a base measure of 0."
+        )
     return Statistics(family, count, centre, spread, log_base, labels)
 
 
 def _reduce_rows(moments: Moments, values: Array, log_base: Array, weights: Array) -> Reduced:
     count = len(values) if weights is None else weights.sum()
     shares = None if weights is None else weights / count
-    centre = average(values, shares)
-    if moments.has_spread:  # a second pass makes the centre of equal values equal to them
-        centre += average(values - centre, shares)
-    spread = moments.mean_divergence(values, centre, shares)
+    centre, spread = moments.reduce(values, shares)
     if np.ndim(log_base) == values.ndim - 1:
         log_base = average(log_base, shares)
     counts = np.full(centre.shape[:-1], float(count))
-    return counts, centre, spread, np.where(counts > 0, counts * log_base, 0.0)
+    if count == 0:
+        return counts, np.zeros(centre.shape), np.zeros(spread.shape), counts
+    return counts, centre, spread, np.asarray(counts * log_base)
+
+
+def _tally(block: Array, n_labels: int, weights: Array, groups: Array, index: Array) -> Reduced:
+    """Reduce category labels by counting them, so that their indicators are never formed."""
+    batch = (*(() if groups is None else groups.shape), *block.shape[1:])
+    n_columns, n_cells = int(np.prod(block.shape[1:])), int(np.prod(batch)) * n_labels
+    require_memory(32.0 * n_cells, "The table of counts", "Number the categories from 0.")
+    cells = block.reshape(len(block), n_columns).astype(int) + n_labels * np.arange(n_columns)
+    if index is not None:
+        cells += index[:, None] * (n_labels * n_columns)
+    weights = None if weights is None else np.repeat(weights, n_columns)
+    counts = np.bincount(cells.ravel(), weights, n_cells).reshape(*batch, n_labels).astype(float)
+    count = counts.sum(axis=-1, keepdims=True)
+    return count[..., 0], counts / np.where(count, count, 1), counts[..., :0], np.zeros(batch)
 
 
 def merge(moments: Moments, parts: list[Reduced]) -> Reduced:
@@ -222,8 +255,7 @@ def pool(
         return total(shares * values if empty is None else np.where(empty, 0.0, shares * values))
 
     centre = mean(centres)
-    if moments.has_spread:
-        centre += mean(centres - centre[index])
+    centre += mean(centres - centre[index])  # makes the mean of equal values exact
     divergence = moments.divergence(centres, centre[index])
     return (
         count,
