@@ -15,6 +15,8 @@ from conjugacy.errors import (
     TooLargeError,
 )
 
+__version__ = "0.1.0"
+
 # Loaded on first use, so that the toolkit does not pay for importing PyMC or scikit-learn.
 _HOMES = {
     "exponential_family": "families",
@@ -23,6 +25,7 @@ _HOMES = {
     "posterior": "inference.exact",
     "bayes_factor": "inference.exact",
     "sample": "inference.sampling",
+    "marginalize": "inference.reduction",
     "explain": "inference.explanation",
 }
 

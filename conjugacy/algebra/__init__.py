@@ -1,0 +1,1 @@
+"""Sums of products of unknowns, and their reduction over rows to sufficient statistics."""

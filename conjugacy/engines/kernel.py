@@ -1,0 +1,23 @@
+"""Loops that run as plain Python when small, so that a small model never waits for Numba."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+SMALL = 50_000  # steps that Python takes in less time than Numba needs to load
+
+
+class Kernel:
+    """Call with `work`, a rough count of the loop's steps."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @cached_property
+    def compiled(self) -> Callable[..., Any]:
+        import numba
+
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(self.function)
+
+    def __call__(self, *arguments: Any, work: float) -> Any:
+        return (self.function if work < SMALL else self.compiled)(*arguments)

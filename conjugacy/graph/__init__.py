@@ -1,0 +1,1 @@
+"""The one package that reads PyTensor graphs. It turns a PyMC model into factors."""

@@ -1,0 +1,215 @@
+"""A model's graphs together with one data set."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as scalars
+from pymc.distributions.distribution import support_point
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import DimShuffle
+
+from conjugacy.algebra.expressions import Points
+from conjugacy.errors import InvalidInputError
+from conjugacy.graph import interpreter
+from conjugacy.graph.interpreter import Values, postorder, widen
+from conjugacy.graph.model import RANDOM, ModelGraph, is_scalar_op, is_shape, unwrap
+from conjugacy.graph.variables import describe_variable, is_distribution
+from conjugacy.messages.factors import Support
+
+
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """An array of float64 or int64."""
+    try:
+        array = np.asarray(np.ma.filled(values, np.nan) if np.ma.is_masked(values) else values)
+        return array.astype(np.int64 if array.dtype.kind in "biu" else float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"The data for {name!r} are not all numbers: {error}") from None
+
+
+def data_source(variable: Variable) -> Variable:
+    """An observation before the cast to its variable's type, which hides fractional counts."""
+    while is_scalar_op(variable := unwrap(variable), scalars.Cast):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+class Binding:
+    """A snapshot of the model's data.
+
+    `data` replaces `pm.Data` containers or plain observed arrays, by name. `given` fixes the values
+    of free variables, which then count as data.
+    """
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        data: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
+        *,
+        base: "Binding | None" = None,
+    ) -> None:
+        self.graph = graph
+        self.constants: Values = {}
+        self.replaced: dict[str, np.ndarray] = dict(base.replaced) if base else {}
+        self.roots: Values = dict(base.roots) if base else {}
+        if base is None:
+            self.roots = {v: widen(v.get_value(borrow=True)) for v in graph.shared}
+        for name, values in (data or {}).items():
+            self._replace(name, as_numbers(name, values))
+        self.given = {name: widen(np.asarray(value)) for name, value in (given or {}).items()}
+        self._fixed = frozenset(self.given)
+        self._values: Values = dict(self.roots)
+
+    def derive(
+        self, data: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None
+    ) -> "Binding":
+        """This snapshot, with more replaced."""
+        return Binding(self.graph, data, given, base=self)
+
+    def _replace(self, name: str, array: np.ndarray) -> None:
+        graph = self.graph
+        target = graph.containers.get(name)
+        if target is None and name in graph.observed:
+            target = data_source(graph.observations[name])
+            while target.owner and isinstance(target.owner.op, DimShuffle):
+                target = data_source(target.owner.inputs[0])
+            target = None if target.owner else target
+        if target is None:
+            names = ", ".join(map(repr, dict.fromkeys([*graph.containers, *graph.observed])))
+            raise InvalidInputError(
+                f"{name!r} is neither a pm.Data container nor an observed variable with an array "
+                f"of its own. The model has: {names or 'none'}."
+            )
+        if array.ndim != target.type.ndim:
+            raise InvalidInputError(
+                f"{name!r} has {target.type.ndim} dimensions in the model, but the new data have "
+                f"shape {array.shape}."
+            )
+        key = target.name if target.name in graph.containers else name
+        self.roots[target], self.replaced[key] = array[..., None], array
+        dims = graph.model.named_vars_to_dims.get(key) or ()
+        for dim, length in zip(dims, array.shape, strict=False):
+            if isinstance(holder := graph.model.dim_lengths.get(dim), SharedVariable):
+                self.roots[holder] = widen(length)
+
+    def value(self, variable: Variable) -> np.ndarray:
+        """A variable that depends on no unknown."""
+        return self.evaluate(variable, self.probe)[..., 0]
+
+    def observation(self, name: str) -> np.ndarray:
+        """An observed variable's data, repeated where its declared shape repeats them in PyMC."""
+        variable, rv = self.graph.observations[name], self.graph.observed[name]
+        values = self.value(data_source(variable))
+        if values.ndim != rv.type.ndim or name in self.replaced:
+            return values
+        pairs = zip(variable.type.broadcastable, rv.type.broadcastable, strict=True)
+        repeated = [own and not wanted for own, wanted in pairs]
+        if not any(repeated) or not is_distribution(rv):
+            return values
+        return np.broadcast_to(values, np.where(repeated, self.declared_shape(rv), values.shape))
+
+    def evaluate(self, variable: Variable, points: Points) -> np.ndarray:
+        """Any variable at the points, which are its last axis."""
+        graph, fixed, varying = self.graph, self._values, points.memo
+
+        def needs(each: Variable) -> Any:
+            if each in graph.inputs or each in graph.observed_names or is_shape(each):
+                return ()
+            if is_scalar_op(each, scalars.Second):
+                return each.owner.inputs[1:]
+            return interpreter.inputs_of(each)
+
+        with np.errstate(all="ignore"):
+            for each in postorder(variable, needs, _Either(fixed, varying)):
+                store = varying if graph.unknowns(each) - self._fixed else fixed
+                if each in graph.inputs:
+                    name = graph.inputs[each]
+                    store[each] = self.given[name] if name in self.given else points.values[name]
+                elif each in graph.observed_names:
+                    store[each] = self.observation(graph.observed_names[each])[..., None]
+                elif each.owner is None:
+                    [store[each]] = interpreter.run([each], {})
+                else:
+                    node, wanted = each.owner, needs(each)
+                    inputs = [
+                        (fixed[v] if v in fixed else varying[v]) if v in wanted else self._like(v)
+                        for v in node.inputs
+                    ]
+                    store.update(zip(node.outputs, interpreter.apply(node, inputs), strict=True))
+        return fixed[variable] if variable in fixed else varying[variable]
+
+    def draw_forward(
+        self, name: str, points: Points, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """A free variable from its own distribution, given its parents at each point."""
+        rv = unwrap(self.graph.free[name])
+        inputs = [self.evaluate(variable, points) for variable in rv.owner.inputs]
+        try:
+            return interpreter.apply(rv.owner, inputs, (rng, count))[rv.index]
+        except ValueError as error:
+            raise InvalidInputError(f"The parameters of {name!r} are invalid: {error}") from None
+
+    def _like(self, variable: Variable) -> np.ndarray:
+        """Something of the variable's shape."""
+        if RANDOM not in self.graph.dependencies(variable):
+            return self.evaluate(variable, self.probe)
+        if is_distribution(variable):
+            return np.zeros((*self.declared_shape(variable), 1))
+        node = variable.owner
+        return interpreter.apply(node, [self._like(v) for v in node.inputs])[variable.index]
+
+    def declared_shape(self, rv: Variable) -> tuple[int, ...]:
+        """The shape of a distribution's draws."""
+        if None not in rv.type.shape:
+            return rv.type.shape
+        op = rv.owner.op
+        size = op.size_param(rv.owner) if getattr(op, "ndim_supp", None) == 0 else None
+        if size is not None and getattr(size.type, "shape", None) == (rv.type.ndim,):
+            return tuple(int(length) for length in self.value(size))
+        return self._like(support_point(rv)).shape[:-1]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Of a free variable."""
+        return self.probe.values[name].shape[:-1]
+
+    @cached_property
+    def probe(self) -> Points:
+        return Points(self, _ProbeValues(self))
+
+
+class _Either:
+    def __init__(self, first: Values, second: Values) -> None:
+        self.first, self.second = first, second
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.first or key in self.second
+
+
+class _ProbeValues(dict[str, np.ndarray]):
+    """An arbitrary point inside each variable's support, made when first asked for."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+
+    def __missing__(self, name: str) -> np.ndarray:
+        binding, graph = self.binding, self.binding.graph
+        if name not in graph.free:
+            [owner] = [key for key, value in graph.value_variables.items() if value.name == name]
+            self[name] = np.zeros_like(binding.evaluate(graph.forward(owner), binding.probe))
+            return self[name]
+        shape = binding.declared_shape(graph.free[name])
+        support = describe_variable(graph, name).support
+        # An irrational stride: no two elements agree, and no sum of them is 1 by chance.
+        steps = np.arange(np.prod(shape, dtype=int)) + 1 + np.pi * list(graph.free).index(name)
+        values = 0.2 + 0.6 * (steps * np.sqrt(2) % 1).reshape(shape)
+        if support == Support.SIMPLEX:
+            values /= values.sum(-1, keepdims=True)
+        elif support == Support.MATRIX:
+            values = values * np.eye(shape[-1])
+        elif support == Support.DISCRETE:
+            values = np.zeros(shape, np.int64)
+        self[name] = np.asarray(values)[..., None]
+        return self[name]

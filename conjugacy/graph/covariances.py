@@ -1,0 +1,93 @@
+"""Split a covariance into a scalar, a choice among matrices, and the matrices themselves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pytensor.scalar as scalars
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.linalg import MatrixInverse
+from pytensor.tensor.math import Dot
+
+from conjugacy.algebra import matrices
+from conjugacy.algebra.expressions import Atom, Expression, Known, call, move
+from conjugacy.graph.interpreter import SUBTENSOR
+from conjugacy.graph.links import Links, is_transpose
+from conjugacy.graph.model import is_scalar_op, unwrap
+from conjugacy.messages.densities import pick
+
+ONE = Known(lambda _: 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """scale × choose(matrix), with the matrix inverted if so marked. `scale` is (..., 1, 1)."""
+
+    matrix: Expression
+    inverted: bool = False
+    scale: Expression = ONE
+    choose: Callable[[Expression], Expression] = lambda matrix: matrix
+
+    @property
+    def batch_scale(self) -> Expression:
+        return self.scale if self.scale is ONE else pick(self.scale, 0, 0)
+
+
+def _is_scalar(variable: Variable) -> bool:
+    return all(variable.type.broadcastable[-2:])
+
+
+def _keeps_matrices(node: Apply) -> bool:
+    """Whether a node rearranges the leading axes only."""
+    op, rank = node.op, node.inputs[0].type.ndim
+    if isinstance(op, DimShuffle):
+        return tuple(op.new_order[-2:]) == (rank - 2, rank - 1)
+    if not isinstance(op, SUBTENSOR) or any(v.type.dtype == "bool" for v in node.inputs[1:]):
+        return False
+    return all(entry == slice(None) for entry in op.idx_list[rank - 2 :])
+
+
+def _scalar_and_rest(links: Links, variable: Variable) -> tuple[Expression, Variable] | None:
+    """variable = scalar × rest."""
+    if is_scalar_op(variable, scalars.Mul | scalars.TrueDiv) and len(variable.owner.inputs) == 2:
+        left, right = variable.owner.inputs
+        divides = is_scalar_op(variable, scalars.TrueDiv)
+        if _is_scalar(right) and not _is_scalar(left):
+            return links(right) ** (-1.0 if divides else 1.0), left
+        if _is_scalar(left) and not _is_scalar(right) and not divides:
+            return links(left), right
+    return None
+
+
+def _whole(links: Links, variable: Variable) -> Expression:
+    expression = links(variable)
+    return expression if isinstance(expression, Known | Atom) else Atom(expression)
+
+
+def split_covariance(links: Links, variable: Variable) -> Covariance:
+    variable = unwrap(variable)
+    node = variable.owner
+    if node is None or variable in links.graph.free_names:
+        return Covariance(_whole(links, variable))
+    op = getattr(node.op, "core_op", node.op)
+    if isinstance(op, MatrixInverse):
+        inner = split_covariance(links, node.inputs[0])
+        scale = ONE if inner.scale is ONE else inner.scale**-1.0
+        return replace(inner, inverted=not inner.inverted, scale=scale)
+    if node.inputs and _keeps_matrices(node) and (arrange := links.arrangement(node)):
+        inner = split_covariance(links, node.inputs[0])
+        if inner.scale is ONE or isinstance(op, DimShuffle):
+            scale = ONE if inner.scale is ONE else move(arrange, [inner.scale])
+            return replace(inner, scale=scale, choose=lambda m: move(arrange, [inner.choose(m)]))
+    if not links.unknowns(variable):
+        return Covariance(links(variable))
+    if product := _scalar_and_rest(links, variable):
+        inner = split_covariance(links, product[1])
+        return replace(inner, scale=product[0] * inner.scale)
+    if isinstance(op, Dot) and is_transpose(node.inputs[1]):
+        root = unwrap(node.inputs[0])
+        product = _scalar_and_rest(links, root)
+        if unwrap(node.inputs[1].owner.inputs[0]) is root and product:
+            square = call(matrices.on_points(lambda r: r @ r.mT), "a product", links(product[1]))
+            return Covariance(square, scale=product[0] ** 2.0)
+    return Covariance(_whole(links, variable))

@@ -1,0 +1,146 @@
+"""Read a model as free variables and factors."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import WeibullBetaRV
+from pymc.distributions.timeseries import RandomWalkRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable as Tensor
+from pytensor.tensor.random import basic
+
+from conjugacy.algebra.expressions import Expression, Known
+from conjugacy.errors import NotConjugateError
+from conjugacy.graph.covariances import split_covariance
+from conjugacy.graph.links import Links
+from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
+from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE
+from conjugacy.graph.variables import is_distribution, is_improper, is_library_class
+from conjugacy.messages import densities
+from conjugacy.messages.factors import Factor, Piece, Variable
+
+
+@dataclass(frozen=True)
+class Factorization:
+    """The log density is the sum of the factors. A prior has its variable's name."""
+
+    variables: dict[str, Variable]
+    factors: dict[str, Factor]
+
+    @property
+    def unnormalised(self) -> str | None:
+        """Why the prior's mass is not known to be 1, so that there is no evidence."""
+        return next((f.unnormalised for f in self.factors.values() if f.unnormalised), None)
+
+
+def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
+    """The free variables in `given` count as data, and their priors as likelihoods."""
+    if RAGGED in graph.marks:
+        raise NotConjugateError("A shape in the model depends on the value of a free variable.")
+    if RANDOM in graph.marks:
+        raise NotConjugateError(
+            "The model uses random data or a random node that is none of its variables: a "
+            "pm.Minibatch, or a .dist() inside an expression."
+        )
+    links = Links(graph, frozenset(given))
+    try:
+        factors = {name: _factor(links, name) for name in [*graph.free, *graph.observed]}
+    except RecursionError:
+        raise NotConjugateError("The model's expressions are nested too deeply.") from None
+    for name, potential in graph.potentials.items():
+        factors[name] = Factor(
+            name,
+            "Potential",
+            False,
+            links.unknowns(potential),
+            obstacle=f"it is in the Potential {name!r}, whose form is not analysed",
+            unnormalised=f"the Potential {name!r} has no known normalising constant",
+        )
+    return Factorization(links.variables, factors)
+
+
+def distribution_name(op: Any) -> str:
+    if type(op) in DENSITIES:
+        return DENSITIES[type(op)].name
+    name = type(op).__name__.strip("_").removesuffix("RV")
+    return name if is_library_class(op) else "CustomDist"
+
+
+def _factor(links: Links, name: str) -> Factor:
+    graph = links.graph
+    rv, observed = unwrap(graph.random_variable(name)), name in graph.observed
+    op, transform = rv.owner.op, graph.transforms[name]
+    distribution = distribution_name(op)
+    own = links.unknowns(graph.random_variable(name))
+    unknowns = (graph.parents(name) - links.given - {DATA}) | own
+    value = Known(lambda data: data.observation(name)) if observed else links(graph.free[name])
+    role = "likelihood" if observed else "prior"
+    pieces: list[Piece | None] = [None]
+    obstacle = f"the {distribution} {role} of {name!r} has no conjugate form"
+    unnormalised = None
+    if isinstance(op, MinibatchRandomVariable):
+        obstacle = unnormalised = f"total_size rescales the log density of {name!r}"
+    elif observed and transform is not None:
+        obstacle = unnormalised = f"the observed {name!r} has a transform"
+    elif not is_distribution(rv):
+        obstacle = f"{name!r} is a function of a distribution"
+    elif any(RANDOM in graph.dependencies(v) for v in _plain_parameters(rv)):
+        obstacle = f"a parameter of {name!r} is random, and no variable of this model"
+    else:
+        pieces = read_distribution(links, rv, value)
+    if is_improper(op):
+        unnormalised = f"the {distribution} prior of {name!r} is improper"
+    elif name in links.variables and links.variables[name].restriction:
+        restriction = links.variables[name].restriction
+        unnormalised = f"the {restriction} transform of {name!r} may cut its prior's mass"
+    elif not observed and not is_library_class(op):
+        unnormalised = f"the mass of the custom prior of {name!r} is not known"
+    complete = tuple(piece for piece in pieces if piece is not None)
+    if len(complete) == len(pieces):
+        return Factor(name, distribution, observed, unknowns, complete, unnormalised=unnormalised)
+    return Factor(name, distribution, observed, unknowns, None, obstacle, unnormalised=unnormalised)
+
+
+def _plain_parameters(rv: Tensor) -> list[Tensor]:
+    op = rv.owner.op
+    if isinstance(op, CensoredRV | RandomWalkRV):
+        inner = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
+        return [parameter for v in inner for parameter in _plain_parameters(v)]
+    return list(op.dist_params(rv.owner)) if type(op) in DENSITIES else []
+
+
+def read_distribution(
+    links: Links, rv: Tensor, value: Expression, **options: Any
+) -> list[Piece | None]:
+    """The log density of `value` under a distribution's node. None stands for an opaque piece."""
+    node, op = rv.owner, rv.owner.op
+    if isinstance(op, CensoredRV):
+        base, lower, upper = node.inputs
+        survival = type(base.owner.op) in (basic.ExponentialRV, WeibullBetaRV)
+        if survival and isinstance(links(upper), Known):
+            low = densities.literal(links(lower))
+            if low == -np.inf:
+                return read_distribution(links, base, value, upper=links(upper))
+    if isinstance(op, RandomWalkRV):
+        laws = node.inputs[:2]
+        if all(type(law.owner.op) is basic.NormalRV for law in laws):
+            start, step = ([links(v) for v in _plain_parameters(law)] for law in laws)
+            return densities.random_walk(value, start, step)
+    if type(op) not in DENSITIES:
+        return [None]
+    density, inputs = DENSITIES[type(op)], op.dist_params(node)
+    if density is densities.mv_normal:
+        cov = split_covariance(links, inputs[1])
+        options = {"matrix": cov.matrix, "inverted": cov.inverted, "choose": cov.choose}
+        return [density(value, links(inputs[0]), cov.batch_scale, **options)]
+    parameters = [links(v) for v in inputs]
+    if type(op) in HOLDS_SCALE:
+        parameters[-1] **= -1.0
+    elif density is densities.half_normal and densities.literal(parameters.pop(0)) != 0:
+        return [None]
+    elif density is densities.zero_sum_normal:
+        parameters, options = parameters[:1], {"axes": op.ndim_supp}
+    return [density(value, *parameters, **options, **getattr(op, "density_options", {}))]

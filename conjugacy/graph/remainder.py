@@ -1,0 +1,146 @@
+"""PyMC's own log densities and transforms, for the variables that are not integrated out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+
+from conjugacy.algebra.expressions import Points
+from conjugacy.graph import interpreter
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.model import ModelGraph, lower
+
+# Without these, log(1 - sigmoid(x)) and its like lose their tails, and the density is not PyMC's.
+_STABILISE = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
+
+
+def total_at_points(array: np.ndarray) -> np.ndarray:
+    return array.sum(tuple(range(array.ndim - 1)))
+
+
+def _with_ancestors(graph: ModelGraph, names: Iterable[str]) -> list[Variable]:
+    model = graph.model
+    found = set(ancestors([model.named_vars[name] for name in names]))
+    return [rv for rv in model.basic_RVs if rv in found]
+
+
+def log_density_graphs(
+    graph: ModelGraph, names: Sequence[str], unconstrained: Iterable[str] = ()
+) -> list[Variable]:
+    """Elementwise log densities of variables and Potentials, without Jacobians.
+
+    They are graphs of the value variables of `unconstrained`, and of the others' plain values.
+    """
+    if not names:
+        return []
+    model, unconstrained = graph.model, set(unconstrained)
+    needed = _with_ancestors(graph, names)
+    values, transforms = {}, {}
+    for rv in needed:
+        if rv.name in unconstrained or rv.name in graph.observed:
+            values[rv], transforms[rv] = model.rvs_to_values[rv], graph.transforms[rv.name]
+        else:
+            values[rv], transforms[rv] = graph.placeholder(rv.name), None
+    rvs = [model.named_vars[name] for name in names if name not in graph.potentials]
+    potentials = [model.named_vars[name] for name in names if name in graph.potentials]
+    # An observed variable's transform brings its Jacobian, which no one else accounts for.
+    terms = {}
+    for jacobian in (False, True):
+        chosen = [
+            rv for rv in rvs if jacobian == (rv.name in graph.observed and bool(transforms[rv]))
+        ]
+        if chosen:
+            found = transformed_conditional_logp(
+                chosen, rvs_to_values=values, rvs_to_transforms=transforms, jacobian=jacobian
+            )
+            terms.update(zip(chosen, found, strict=True))
+    if potentials:
+        found = replace_rvs_by_values(
+            potentials, rvs_to_values=values, rvs_to_transforms=transforms
+        )
+        terms.update(zip(potentials, found, strict=True))
+    outputs = lower([terms[model.named_vars[name]] for name in names])
+    return rewrite_graph(outputs, include=_STABILISE, clone=True)
+
+
+class Remainder:
+    """Maps unconstrained vectors to the values of `names`, and sums some factors' log densities."""
+
+    def __init__(self, data: Binding, names: Sequence[str], factors: Sequence[str]) -> None:
+        self.data, self.names, graph = data, list(names), data.graph
+        self._terms = log_density_graphs(graph, factors, names)
+        # Each transform, as a graph of its value variable and its parents' plain values.
+        backward, jacobians = [], []
+        for name in names:
+            rv, value = graph.model.named_vars[name], graph.value_variables[name]
+            transform = graph.transforms[name]
+            backward.append(transform.backward(value, *rv.owner.inputs) if transform else value)
+            jacobians += [transform.log_jac_det(value, *rv.owner.inputs)] if transform else []
+        outputs = graph.lower_new([*backward, *jacobians])
+        self._backward, self._jacobians = outputs[: len(names)], outputs[len(names) :]
+        self._keys = [graph.value_variables[name].name for name in names]
+        self._shapes = [data.probe.values[key].shape[:-1] for key in self._keys]
+        self.sizes = [prod(shape) for shape in self._shapes]
+        self.dimension = sum(self.sizes)
+
+    def name_of(self, coordinate: int) -> str:
+        return self.names[int(np.searchsorted(np.cumsum(self.sizes), coordinate, side="right"))]
+
+    def points(self, vectors: np.ndarray, data: Binding | None = None) -> Points:
+        """(n, dimension) to the variables' values."""
+        data = data or self.data
+        blocks = np.split(np.ascontiguousarray(vectors.T), np.cumsum(self.sizes)[:-1])
+        values = {
+            key: block.reshape(*shape, len(vectors))
+            for key, block, shape in zip(self._keys, blocks, self._shapes, strict=False)
+        }
+        points = Points(data, values)
+        for name, backward in zip(self.names, self._backward, strict=True):
+            values[name] = data.evaluate(backward, points)
+        return points
+
+    def log_density(self, points: Points) -> np.ndarray | float:
+        """The chosen factors and the Jacobians, (n,)."""
+        terms = (points.data.evaluate(t, points) for t in [*self._terms, *self._jacobians])  # type: ignore[attr-defined]
+        return sum(map(total_at_points, terms), 0.0)
+
+    def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The variables' values, with points last, to (n, dimension)."""
+        points = Points(self.data, values)
+        blocks = [self.data.evaluate(forward, points) for forward in self._forward]
+        return np.concatenate([block.reshape(-1, block.shape[-1]) for block in blocks]).T
+
+    @cached_property
+    def _forward(self) -> list[Variable]:
+        return [self.data.graph.forward(name) for name in self.names]
+
+    def start(self, initvals: Mapping[str, object] | None = None) -> np.ndarray:
+        """PyMC's initial point, (dimension,)."""
+        if not self.names:
+            return np.empty(0)
+        graph = self.data.graph
+        model = graph.model
+        rvs = [rv for rv in _with_ancestors(graph, self.names) if rv.name in graph.free]
+        chosen = {name: (initvals or {}).get(name) for name in graph.free}
+        strategies = {
+            rv: model.rvs_to_initial_values.get(rv) if chosen[rv.name] is None else chosen[rv.name]
+            for rv in rvs
+        }
+        outputs = make_initial_point_expression(
+            free_rvs=rvs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=strategies,
+            return_transformed=True,
+        )
+        wanted = [out for rv, out in zip(rvs, outputs, strict=True) if rv.name in self.names]
+        with np.errstate(all="ignore"):
+            found = interpreter.run(lower(wanted), {}, (np.random.default_rng(0), 1))
+        vector = np.concatenate([block.ravel() for block in found]).astype(float)
+        return np.nan_to_num(vector, posinf=0, neginf=0)

@@ -1,0 +1,127 @@
+"""What a free variable's distribution and transform say of its support."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions import continuous, multivariate, transforms
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.logprob import transforms as base_transforms
+from pytensor.graph.basic import Variable as Tensor
+from pytensor.tensor.random.basic import UniformRV
+from pytensor.tensor.random.op import RandomVariable
+
+from conjugacy.algebra.steps import Domain
+from conjugacy.graph.interpreter import run
+from conjugacy.graph.model import NOTHING, ModelGraph, lower, unwrap
+from conjugacy.graph.registry import DENSITIES, VIEWS
+from conjugacy.messages.factors import Support, Variable
+
+_DOMAINS = {Support.UNIT: Domain.UNIT, Support.SIMPLEX: Domain.UNIT}
+_DOMAINS[Support.POSITIVE] = Domain.POSITIVE
+_BY_TRANSFORM = {"log": Support.POSITIVE, "logodds": Support.UNIT, "simplex": Support.SIMPLEX}
+_IMPROPER = (continuous.FlatRV, continuous.HalfFlatRV)
+_DRAWN_BY_PARTS = (continuous.WeibullBetaRV, continuous.HalfCauchyRV, continuous.HalfStudentTRV)
+
+
+def is_distribution(variable: Tensor) -> bool:
+    op = variable.owner and variable.owner.op
+    return isinstance(op, RandomVariable | SymbolicRandomVariable)
+
+
+def is_improper(op: Any) -> bool:
+    return isinstance(op, _IMPROPER)
+
+
+def is_library_class(thing: Any) -> bool:
+    """Whether PyMC defines it whole. A CustomDist's class is made on the fly, with any name."""
+    kind = type(thing)
+    module = kind.__module__.split(".")
+    return module[0] in ("pymc", "pytensor", "conjugacy") and not any(
+        "custom" in base.__module__ or "simulator" in base.__module__ for base in kind.__mro__
+    )
+
+
+def literal_value(graph: ModelGraph, variable: Tensor) -> float | None:
+    """The value of every element, if the model's text fixes one."""
+    if graph.dependencies(variable) != NOTHING:
+        return None
+    with np.errstate(all="ignore"):
+        [array] = run([variable], {})
+    if array.size == 0 or array.dtype == object or array.flat[0] != array.flat[array.size // 2]:
+        return None
+    return float(array.flat[0]) if (array == array.flat[0]).all() else None
+
+
+def _bounds(graph: ModelGraph, transform: Any, rv: Tensor) -> list[float | None]:
+    """An interval transform's ends: infinite where there is none, None where it is not fixed."""
+    if hasattr(transform, "args_fn"):
+        ends = [
+            end if end is None else pt.as_tensor(end) for end in transform.args_fn(*rv.owner.inputs)
+        ]
+    else:
+        ends = lower([transform.lower, transform.upper])
+    return [
+        default if end is None else literal_value(graph, end)
+        for end, default in zip(ends, (-np.inf, np.inf), strict=True)
+    ]
+
+
+def _is_default(graph: ModelGraph, transform: Any, rv: Tensor) -> bool:
+    default = transforms._default_transform(rv.owner.op, rv)
+    if default is None or not is_library_class(transform) or transform.name != default.name:
+        return False
+    if isinstance(default, base_transforms.IntervalTransform):
+        if getattr(getattr(transform, "args_fn", None), "__code__", 0) is getattr(
+            default.args_fn, "__code__", 1
+        ):
+            return True
+        bounds = _bounds(graph, transform, rv)
+        return None not in bounds and bounds == _bounds(graph, default, rv)
+    if isinstance(default, transforms.ZeroSumTransform):
+        axes = getattr(transform, "zerosum_axes", None) or transform.dims
+        return len(axes) == len(default.zerosum_axes) and (
+            not hasattr(transform, "zerosum_axes") or set(axes) == set(default.zerosum_axes)
+        )
+    return True
+
+
+def _support(graph: ModelGraph, rv: Tensor, transform: Any) -> Support:
+    op = rv.owner.op
+    if not rv.type.dtype.startswith("float"):
+        return Support.DISCRETE
+    if type(op) is UniformRV:
+        ends = [literal_value(graph, end) for end in op.dist_params(rv.owner)]
+        return Support.UNIT if ends == [0, 1] else Support.OTHER
+    if type(op) in DENSITIES:
+        return DENSITIES[type(op)].support
+    if type(op) in VIEWS:
+        return VIEWS[type(op)]
+    if is_library_class(transform):
+        return _BY_TRANSFORM.get(transform.name, Support.OTHER)
+    return Support.OTHER
+
+
+def describe_variable(graph: ModelGraph, name: str) -> Variable:
+    rv, transform = unwrap(graph.free[name]), graph.transforms[name]
+    if not is_distribution(rv):
+        return Variable(name, Support.OTHER, Domain.REAL, rv.type.ndim)
+    op, support = rv.owner.op, _support(graph, rv, transform)
+    domain = _DOMAINS.get(support, Domain.REAL)
+    if support == Support.OTHER and getattr(transform, "name", None) == "interval":
+        low, high = _bounds(graph, transform, rv)
+        if low is not None and low >= 0:
+            domain = Domain.UNIT if high is not None and high <= 1 else Domain.POSITIVE
+    restriction = None
+    if transform is not None and not _is_default(graph, transform, rv):
+        restriction = getattr(transform, "name", None) or type(transform).__name__
+    drawable = isinstance(op, (RandomVariable, *_DRAWN_BY_PARTS)) and is_library_class(op)
+    return Variable(
+        name,
+        support,
+        domain,
+        rv.type.ndim,
+        restriction,
+        zero_sum_axes=op.ndim_supp if type(op) is multivariate.ZeroSumNormalRV else 0,
+        drawable=drawable and restriction is None and not is_improper(op),
+    )

@@ -1,0 +1,1 @@
+"""What users call: `posterior`, `sample`, `explain` and `marginalize`."""
