@@ -1,0 +1,157 @@
+"""A column's cells as numbers, or as positions among labels."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+FORMATTED_NUMBER = r"^[-+−(]?[$€£]? ?\d+([,.' \x{a0}\x{202f}]\d{2,3})*([.,]\d+)? ?[%€)]?$"
+TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1}
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+
+
+class CellError(Exception):
+    """What is wrong with the cell in `row`, counted from 0. The caller knows where it is."""
+
+    def __init__(self, row: Any, cause: str) -> None:
+        super().__init__(cause)
+        self.row, self.cause = int(row), cause
+
+
+def flags(array: pa.Array) -> np.ndarray:
+    return array.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def is_text(column: Any) -> bool:
+    return isinstance(column, pa.Array) and pa.types.is_large_string(column.type)
+
+
+def as_column(values: Any) -> Any:
+    """NumPy numbers of any shape where that is free; otherwise one Arrow array."""
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        if np.ma.is_masked(values):
+            values = np.ma.filled(values.astype(float), np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind in "biuf":
+            return array
+        if array.ndim != 1:
+            return array.astype(float)
+        try:
+            values = pa.array(array, from_pandas=True)
+        except pa.ArrowException:  # numbers and text together
+            values = pa.array([None if pd.isna(cell) else str(cell) for cell in array])
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(pa.dictionary(values.type.index_type, _plain(values.type.value_type)))
+        return values.dictionary_decode()
+    return values.cast(_plain(values.type))
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        return pa.large_string()
+    return pa.float64() if pa.types.is_decimal(kind) else kind
+
+
+def require_filled(column: np.ndarray | pa.Array) -> None:
+    if isinstance(column, np.ndarray):
+        empty = pd.isna(column)
+    else:
+        empty = flags(column.is_null(nan_is_null=True))
+    if empty.any():
+        row = np.argwhere(np.atleast_1d(empty))[0, 0]
+        raise CellError(row, "the cell is empty. Fill it in, or remove the row")
+
+
+def as_numbers(column: np.ndarray | pa.Array) -> np.ndarray:
+    """Numbers in the column's own type. A column of lists gives a matrix. NaN is let through."""
+    if isinstance(column, np.ndarray):
+        return column
+    if column.null_count:
+        require_filled(column)
+    if is_text(column):
+        return _parse(pc.utf8_trim_whitespace(column))
+    if hasattr(column, "flatten") and hasattr(column.type, "value_type"):
+        lengths = pc.list_value_length(column).to_numpy()
+        width = int(lengths[0]) if len(lengths) else 0
+        if (odd := np.flatnonzero(lengths != width)).size:
+            raise CellError(odd[0], f"it has {lengths[odd[0]]} values, and the first has {width}")
+        try:
+            flat = as_numbers(as_column(column.flatten()))
+        except CellError as error:
+            raise CellError(error.row // width, error.cause) from None
+        return flat.reshape(len(column), width, *flat.shape[1:])
+    array = column.to_numpy(zero_copy_only=False)
+    if array.dtype.kind not in "biuf":
+        raise CellError(0, f"it holds {column.type}, not numbers")
+    return array
+
+
+def _parse(text: pa.Array) -> np.ndarray:
+    whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text[:64], "-"))).as_py()
+    try:
+        numbers = text.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        known = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTHS), text.type))
+        spelled = pa.array([str(value) for value in TRUTHS.values()], text.type).take(known)
+        text = pc.coalesce(spelled, text)
+        if not (valid := flags(pc.match_substring_regex(text, NUMBER))).all():
+            row = int(np.argmin(valid))
+            raise CellError(row, _why_not_a_number(text[row].as_py())) from None
+        return _parse(text)
+    with np.errstate(invalid="ignore"):
+        return (
+            integers
+            if whole and ((integers := numbers.astype(np.int64)) == numbers).all()
+            else numbers
+        )
+
+
+def _why_not_a_number(cell: str) -> str:
+    if cell.lower() in MISSING:
+        state = f"holds {cell!r}, a missing value" if cell else "is empty"
+        return f"the cell {state}. Fill it in, or remove the row"
+    if re.fullmatch(r"[-+]?[\d.]*,[\d.,]+([eE][-+]?\d+)?", cell):
+        return (
+            f"{cell!r} has a decimal comma or a thousands separator. Save the numbers with a "
+            "decimal point and no grouping"
+        )
+    return f"{cell[:60]!r} is not a number"
+
+
+def as_codes(column: Any, labels: Sequence[Any]) -> np.ndarray:
+    """Each cell's position among distinct labels, or -1 where it is none of them."""
+    index = pd.Index(labels)
+    if not is_text(column):
+        require_filled(column)
+        cells = column if isinstance(column, np.ndarray) else column.to_numpy(zero_copy_only=False)
+        if index.dtype.kind == "b" or cells.dtype.kind == "b":
+            index = index.astype(int) if index.dtype.kind == "b" else index
+            cells = cells.astype(int) if cells.dtype.kind == "b" else cells
+        return index.get_indexer(pd.Index(cells.ravel())).reshape(cells.shape)
+    require_filled(column)
+    encoded = column.dictionary_encode()
+    distinct = [cell.strip() for cell in encoded.dictionary.to_pylist()]
+    spelled = {str(label).strip(): position for position, label in enumerate(labels)}
+    exact = {label: position for position, label in enumerate(labels) if isinstance(label, str)}
+    found = np.array(
+        [
+            exact.get(raw, spelled.get(cell, -1))
+            for raw, cell in zip(encoded.dictionary.to_pylist(), distinct, strict=True)
+        ],
+        np.int64,
+    )
+    if index.dtype.kind in "biufM" and (found < 0).any():  # 3 may be written 3.0 or 03
+        if index.dtype.kind == "M":
+            values = pd.to_datetime(distinct, errors="coerce", format="ISO8601")
+        else:
+            words = [TRUTHS.get(cell.lower(), cell) for cell in distinct]
+            values, index = pd.to_numeric(words, errors="coerce"), index.astype(float)
+        found = np.where(found < 0, index.get_indexer(values), found)
+    return found[encoded.indices.to_numpy()]

@@ -1,0 +1,100 @@
+"""Some rows of a source, with errors that say where in it a bad cell is."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from conjugacy.errors import InvalidInputError
+from conjugacy.tables import cells
+from conjugacy.tables.cells import CellError
+
+
+def normalise(header: Any) -> str:
+    """A header as it is compared: " Body Mass " is body_mass."""
+    return re.sub(r"[\s_]+", "_", str(header).strip("\ufeff").strip().lower())
+
+
+def shown(items: Iterable[Any], limit: int = 12) -> str:
+    texts = [repr(item.item() if isinstance(item, np.generic) else item)[:60] for item in items]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more or "none"
+
+
+def find_header(name: str, headers: Sequence[Any], origin: str) -> int | None:
+    """The position of the header that is `name`, or else differs only in case and spaces."""
+    found = [i for i, header in enumerate(headers) if header == name]
+    found = found or [i for i, h in enumerate(headers) if normalise(h) == normalise(name)]
+    if len(found) > 1:
+        twins = shown(headers[i] for i in found)
+        raise InvalidInputError(f"{origin} has several columns that could be {name!r}: {twins}.")
+    return found[0] if found else None
+
+
+def missing_column(name: str, headers: Sequence[Any], origin: str) -> InvalidInputError:
+    hint = ""
+    if len(headers) == 1 and re.search(r"[,;\t|]", str(headers[0])):
+        hint = " It was read as one column: do all its rows have the same number of cells?"
+    elif headers and all(re.match(cells.NUMBER, str(header)) for header in headers):
+        hint = " Is the header missing, or shorter than the rows (as with decimal commas)?"
+    return InvalidInputError(
+        f"{origin} has no column {name!r}. Its columns are: {shown(headers)}.{hint}"
+    )
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Columns under the names that were asked for. `headers` lists all that the source has.
+
+    A mapping is not `tabular`: its values may have any shapes, and none may go unused.
+    `first_row` counts the rows of `origin` before these.
+    """
+
+    columns: Mapping[str, Any]
+    headers: Sequence[Any]
+    origin: str = "The data"
+    first_row: int = 0
+    tabular: bool = True
+
+    def __len__(self) -> int:
+        return max(
+            (
+                len(c)
+                for c in self.columns.values()
+                if hasattr(c, "__len__") and getattr(c, "ndim", 1)
+            ),
+            default=0,
+        )
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[np.ndarray | pa.Array]:
+        """A column, within which a `CellError` becomes a message that says where the cell is."""
+        if name not in self.columns:
+            raise missing_column(name, self.headers, self.origin)
+        try:
+            column = cells.as_column(self.columns[name])
+        except (TypeError, ValueError) as error:
+            raise InvalidInputError(f"{self.origin}: {name!r} is no array: {error}") from None
+        try:
+            yield column
+        except CellError as error:
+            raise InvalidInputError(self.describe(name, error)) from None
+
+    def describe(self, name: str, error: CellError) -> str:
+        row = self.first_row + error.row + 1
+        return f"{self.origin}, column {name!r}, data row {row:,}: {error.cause}."
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Text is parsed, with TRUE, FALSE, yes and no as 1 and 0. NaN is left to the caller."""
+        with self.reading(name) as column:
+            return cells.as_numbers(column)
+
+    def require_finite(self, name: str) -> None:
+        with self.reading(name) as column:
+            cells.require_filled(values := np.atleast_1d(cells.as_numbers(column)))
+            if len(infinite := np.argwhere(np.isinf(values))):
+                raise CellError(infinite[0, 0], "the value is infinite")

@@ -1,0 +1,122 @@
+"""Delimited text and Parquet, streamed by DuckDB."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from conjugacy.errors import InvalidInputError
+from conjugacy.tables.cells import NUMBER, TRUTHS
+from conjugacy.tables.chunks import Chunk, find_header, normalise
+
+CHUNK_ROWS = 1 << 18
+TITLE_ROWS = 40  # how far down the header may be
+PARQUET = (".parquet", ".pq", ".parq")
+
+# Cells stay text, so that no type is guessed from the first rows; no row is taken for a comment.
+_TEXT = (
+    "read_csv($path, header=false, all_varchar=true, comment='', quote='\"', "
+    "allow_quoted_nulls=false, hive_partitioning=false, buffer_size=4194304)"
+)
+_PARQUET = "read_parquet($path)"
+_OFFLINE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+
+
+def expand(pattern: str | os.PathLike[str]) -> list[Path]:
+    """The files that a path or a glob names, in order. A folder stands for its Parquet files."""
+    path = Path(pattern).expanduser()
+    if path.is_dir():
+        found = [file for file in path.rglob("*") if file.suffix.lower() in PARQUET]
+    else:
+        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))
+    if not (files := sorted(file for file in found if file.is_file())):
+        kind = "Parquet file in the folder" if path.is_dir() else "file"
+        raise InvalidInputError(f"There is no {kind} {os.fspath(pattern)!r}.")
+    return files
+
+
+def read_file(path: Path, wanted: Collection[str], rows: int, whole: bool) -> Iterator[Chunk]:
+    """At least one chunk: of the `wanted` columns that the file has, or of all if `whole`."""
+    origin, parquet = str(path), path.suffix.lower() in PARQUET
+    source, bound = _PARQUET if parquet else _TEXT, {"path": glob.escape(str(path.absolute()))}
+    try:
+        with duckdb.connect(config=_OFFLINE) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            top = connection.execute(f"FROM {source} LIMIT {0 if parquet else TITLE_ROWS}", bound)
+            headers, skipped = [column[0] for column in top.description], 0
+            if not parquet:
+                headers, skipped = _header(top.fetchall(), wanted, origin)
+            if whole:
+                places = {h: find_header(h, headers, origin) for h in headers if h}
+            else:
+                places = {name: find_header(name, headers, origin) for name in wanted}
+            chosen = {name: place for name, place in places.items() if place is not None}
+            # Columns are named by position, so that no header is ever part of a query.
+            selection = ", ".join(
+                f"#{place + 1} AS c{i}" for i, place in enumerate(chosen.values())
+            )
+            query = f"SELECT {selection} FROM {source}"
+            if not parquet:
+                query += f" WHERE {_filled(len(headers))} OFFSET {skipped}"
+            done, headers = 0, [header for header in headers if header]
+            batches: Any = chosen and connection.sql(query, params=bound).to_arrow_reader(rows)
+            for batch in batches:
+                yield Chunk(dict(zip(chosen, batch.columns, strict=True)), headers, origin, done)
+                done += len(batch)
+            if not done:
+                yield Chunk({name: [] for name in chosen}, headers, origin)
+    except (duckdb.Error, OSError) as error:
+        raise InvalidInputError(f"{origin} cannot be read. {_cause(error)}") from None
+
+
+def _filled(width: int) -> str:
+    """The condition that a row is not empty. Alone on its line, "" is an empty cell."""
+    if width == 1:
+        return "#1 = '' OR trim(#1) <> ''"
+    return " OR ".join(f"trim(#{place + 1}) <> ''" for place in range(width))
+
+
+def _header(
+    top: Sequence[Sequence[str | None]], wanted: Collection[str], origin: str
+) -> tuple[list[str], int]:
+    """The header among the first rows, and how many rows that are not empty end with it.
+
+    DuckDB skips a title that is narrower than the table; a spreadsheet pads it to full width.
+    """
+    rows = [[(cell or "").strip() for cell in row] for row in top]
+    if not any(map(any, rows)):
+        raise InvalidInputError(f"{origin} is empty.")
+    names = set(map(normalise, wanted))
+    has_value = [any(re.match(NUMBER, c) or c.lower() in TRUTHS for c in row) for row in rows]
+    first_value = has_value.index(True) if any(has_value) else 0
+
+    def merit(place: int) -> tuple[int, bool, int, bool]:
+        row, above = rows[place], place < first_value
+        set_apart = above and place > 0 and not any(rows[place - 1])
+        named = len(names.intersection(map(normalise, row)))
+        return named, above, sum(map(bool, row)) + (not row[0] and any(row)), set_apart
+
+    # Below the first number a name is data, unless a title holds that number.
+    place = max((place for place, row in enumerate(rows) if any(row)), key=merit)
+    if any(all(row) and valued for row, valued in zip(rows[:place], has_value, strict=False)):
+        place = next(place for place, row in enumerate(rows) if all(row))
+    return rows[place], sum(
+        any(row) or raw == ("",) for row, raw in zip(rows[: place + 1], top, strict=False)
+    )
+
+
+def _cause(error: Exception) -> str:
+    """DuckDB's account, without its advice about options that are not ours."""
+    text = re.split(r"Possible (?:fixes|Solution)|The search space|\n\s*\n", str(error))[0]
+    if re.search("unicode|utf-8|encoding", text, re.IGNORECASE):
+        return "It is not UTF-8 text: save it as CSV UTF-8."
+    if "sniffing" in text:
+        return "It is no table of UTF-8 text with one separator and rows of equal length."
+    return " ".join(text.split())[:400]

@@ -1,0 +1,73 @@
+"""Mappings, data frames, files and iterables of any of them."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from conjugacy.errors import InvalidInputError
+from conjugacy.tables.chunks import Chunk, find_header
+from conjugacy.tables.files import CHUNK_ROWS, expand, read_file
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def is_dask(source: Any) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(source, frames.DataFrame)
+
+
+def read_chunks(source: Any, wanted: Collection[str], rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+    """The `wanted` columns that the source has, found whatever their headers' case and spaces.
+
+    Files are read `rows` at a time. What is in memory already stays in the pieces it came in.
+    """
+    if isinstance(source, Chunk):
+        yield source
+    elif is_path(source):
+        for path in expand(source):
+            yield from read_file(path, wanted, rows, whole=False)
+    elif isinstance(source, Mapping):
+        columns = {str(getattr(key, "name", key)): values for key, values in source.items()}
+        yield Chunk(columns, list(columns), tabular=False)
+    elif isinstance(source, pd.DataFrame):
+        yield _choose(list(source.columns), lambda place: source.iloc[:, place], wanted)
+    elif isinstance(source, pa.Table | pa.RecordBatch):
+        yield _choose(source.column_names, source.column, wanted)
+    elif isinstance(source, np.ndarray) and (names := source.dtype.names):
+        yield _choose(list(names), lambda place: source[names[place]], wanted)
+    elif is_dask(source):
+        yield from _numbered((part.compute() for part in source.partitions), wanted, rows)
+    elif hasattr(source, "collect_batches"):  # a lazy Polars frame
+        yield from _numbered(source.collect_batches(chunk_size=rows), wanted, rows)
+    elif hasattr(source, "columns") and hasattr(source, "to_arrow"):
+        yield from read_chunks(source.to_arrow(), wanted)
+    elif hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
+        yield from _numbered(pa.RecordBatchReader.from_stream(source), wanted, rows)
+    elif isinstance(source, Iterable) and not hasattr(source, "dtype") and not np.isscalar(source):
+        yield from _numbered(source, wanted, rows)
+    else:
+        raise InvalidInputError(
+            "Data must be named columns: a mapping, a table, a CSV or Parquet path, or an iterable "
+            f"of those, not {type(source).__name__}. For one array, write {{name: values}}."
+        )
+
+
+def _choose(headers: list[Any], column: Any, wanted: Collection[str]) -> Chunk:
+    places = {name: find_header(name, headers, "The table") for name in wanted}
+    columns = {name: column(place) for name, place in places.items() if place is not None}
+    return Chunk(columns, headers, "The table")
+
+
+def _numbered(parts: Iterable[Any], wanted: Collection[str], rows: int) -> Iterator[Chunk]:
+    for number, part in enumerate(parts, 1):
+        for chunk in read_chunks(part, wanted, rows):
+            unnamed = chunk.origin in ("The data", "The table")
+            yield replace(chunk, origin=f"Chunk {number:,}") if unnamed else chunk
