@@ -1,7 +1,7 @@
 """Integrals of h(x) exp(η · t(x)) over intervals and boxes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import special
@@ -49,6 +49,10 @@ class Axis:
         below = np.log(x - self.lower) if np.isfinite(self.lower) else 0.0
         return below - (np.log(self.upper - x) if np.isfinite(self.upper) else 0.0)
 
+    def rounded(self, u: Array) -> Array:
+        """Where the point at u really is, once x has been rounded."""
+        return self.to_u(self.to_x(u))
+
     def log_slope(self, u: Array) -> Array:
         """log dx/du."""
         if self.n_ends == 2:
@@ -86,9 +90,9 @@ class AxisLaw:
 class BoxIntegral(Measure):
     """Quadrature in s = asinh u along each axis.
 
-    Where x overflows or rounds to an end, the terms are continued as straight lines in u. That is
-    exact for log x and for constants, and keeps the sign of anything faster, so it gives the mass
-    of a power law's tail or singularity, and shows divergence as a rise at the end of the grid.
+    Where x overflows or is rounded near an end, the terms are continued as straight lines in u.
+    That is exact for log x and for constants, and keeps the sign of anything faster. So it gives
+    the mass of a power law's tail or singularity, and shows divergence as a rise at the grid's end.
     """
 
     @quiet
@@ -138,15 +142,16 @@ class BoxIntegral(Measure):
         terms, log_slope = at_edge.copy(), np.log(np.cosh(s)).sum(axis=1)
         for i, axis in enumerate(self.axes):
             log_slope += axis.log_slope(u[:, i])
-            excess = u[:, i] - inner[:, i]
-            beyond = np.flatnonzero(excess)
+            actual = axis.rounded(inner[:, i])
+            beyond = np.flatnonzero(np.abs(u[:, i] - actual) > 1e-12)
             if len(beyond):
-                back = inner[beyond]
-                back[:, i] -= SLOPE_STEP * np.sign(excess[beyond])
-                slope = (at_edge[beyond] - self._terms_at(back)[1]) / SLOPE_STEP
+                back, actual = inner[beyond], actual[beyond]
+                back[:, i] -= np.copysign(SLOPE_STEP, actual)
+                run = actual - axis.rounded(back[:, i])
+                slope = (at_edge[beyond] - self._terms_at(back)[1]) / run[:, None]
                 # A vast term already decides, and one of -inf says that h is 0.
                 slope[~(np.abs(at_edge[beyond]) < 1e30) | ~np.isfinite(slope)] = 0.0
-                terms[beyond] += np.abs(excess[beyond, None]) * slope
+                terms[beyond] += (u[beyond, i] - actual)[:, None] * slope
         return points, terms, log_slope
 
     def _table(self, grid: Grid) -> tuple[Array, Array, Array, Array]:
@@ -168,7 +173,10 @@ class BoxIntegral(Measure):
             _, terms, log_slope, probe = tabulated(grid)
             return exponents(eta, terms) + log_slope, probe
 
-        result = integrate(evaluate, self.grid, [True] * len(self.axes))
+        def magnitude(grid: Grid, peaks: Array) -> Array:
+            return np.abs(eta * tabulated(grid)[1][peaks, :-1]).sum(axis=1)
+
+        result = integrate(evaluate, self.grid, magnitude)
         points, terms, _, _ = tabulated(result.grid)
         masses = result.masses
         if order:
@@ -195,7 +203,13 @@ class BoxIntegral(Measure):
 
         return self._points(np.sinh(rule.layout.draw(log_f, n, rng)))
 
-    def far_terms(self) -> Array:
+    def near_terms(self) -> Array:
         _, terms, log_slope, _ = self.table
-        far = np.abs(self.grid.points).max(axis=1) == self.grid.edges[0][-1]
-        return np.column_stack([terms[far, :-1], terms[far, -1] + log_slope[far]])
+        return np.column_stack([terms[:, :-1], terms[:, -1] + log_slope])
+
+    def far_terms(self) -> Array:
+        return self._far_terms
+
+    @cached_property
+    def _far_terms(self) -> Array:
+        return self.near_terms()[np.abs(self.grid.points).max(axis=1) == self.grid.edges[0][-1]]

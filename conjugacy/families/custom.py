@@ -15,7 +15,7 @@ from conjugacy.errors import (
     InvalidInputError,
     NoMaximizerError,
 )
-from conjugacy.families.arrays import Array, abridged, as_floats, outer, place_of, quiet
+from conjugacy.families.arrays import Array, abridged, as_floats, place_of, quiet
 from conjugacy.families.continuum import Axis, BoxIntegral
 from conjugacy.families.custom_member import CustomMember
 from conjugacy.families.family import Family
@@ -24,7 +24,16 @@ from conjugacy.families.matching import Outcome, match_moments
 from conjugacy.families.measure import Measure, Rule, SeriesSum, TableSum, Terms, exponents
 from conjugacy.families.quadrature import MAX_ERROR
 from conjugacy.families.statistics import Statistics
-from conjugacy.families.support import REAL, Box, Integers, Interval, Support, Table, as_support
+from conjugacy.families.support import (
+    REAL,
+    Box,
+    Integers,
+    Interval,
+    Support,
+    Table,
+    as_support,
+    clipped,
+)
 from conjugacy.families.terms import Vectorized
 
 BLOCK = 2**16  # members times points, in one rule
@@ -130,7 +139,7 @@ class CustomFamily(Family):
         rises, falls = (far > 1).any(axis=0), (far < -1).any(axis=0)
         taming = falls.astype(float) - rises  # against each statistic that grows only one way
         directions = np.vstack(
-            [taming, np.zeros(k), taming - (rises & falls), -np.eye(k), np.eye(k)]
+            [np.zeros(k), taming, taming - (rises & falls), -np.eye(k), np.eye(k)]
         )
         candidates = np.vstack([directions, 4 * directions])
         for eta in candidates if self._initial is None else [self._initial]:
@@ -164,11 +173,11 @@ class CustomFamily(Family):
 
     @quiet
     def cumulants(self, eta: ArrayLike, order: int = 2) -> tuple[Array, Array, Array]:
-        """a(η), and as many of its first two derivatives as `order` asks for (else NaN)."""
+        """a(η), ∇a(η) and R with RᵀR = ∇²a(η). Those beyond the `order` asked for are NaN."""
         flat, k = self.as_flat(eta), self.n_statistics
         etas = flat.reshape(-1, k)
         value, mean = np.full(len(etas), np.inf), np.full(etas.shape, np.nan)
-        covariance = np.full((len(etas), k, k) if order > 1 else (len(etas), 1, 1), np.nan)
+        root = np.full((len(etas), k, k) if order > 1 else (len(etas), 1, 1), np.nan)
         first = 0
         for rule in self.rules(etas):
             good = np.flatnonzero(np.isfinite(rule.log_total) & (rule.error < MAX_ERROR))
@@ -179,13 +188,15 @@ class CustomFamily(Family):
                 mean[rows] = masses @ rule.terms[:, :-1]
             if order > 1:
                 scaled = np.sqrt(masses)[..., None] * (rule.terms[:, :-1] - mean[rows, None])
-                varies = np.linalg.norm(scaled, axis=1) > 1e-14 * np.abs(mean[rows])
-                covariance[rows] = scaled.mT @ scaled * outer(varies, varies)
+                triangle = np.linalg.qr(scaled, mode="r")
+                varies = np.linalg.norm(triangle, axis=1) > 1e-14 * np.abs(mean[rows])
+                root[rows] = 0.0
+                root[rows, : triangle.shape[1]] = triangle * varies[:, None]
         batch = flat.shape[:-1]
         return (
             value.reshape(batch)[()],
             mean.reshape(flat.shape),
-            covariance.reshape(batch + covariance.shape[1:]),
+            root.reshape(batch + root.shape[1:]),
         )
 
     @quiet
@@ -199,11 +210,20 @@ class CustomFamily(Family):
         tails = exponents(etas, self.measure.far_terms()).max(axis=1, initial=-np.inf)
         return np.where(tails < value, value, np.inf).reshape(flat.shape[:-1])[()]
 
+    @quiet
+    def in_domain(self, eta: ArrayLike) -> Array:
+        flat = self.as_flat(eta)
+        etas = flat.reshape(-1, self.n_statistics)
+        tails = exponents(etas, self.measure.far_terms()).max(axis=1, initial=-np.inf)
+        inside = tails < exponents(etas, self.measure.near_terms()).max(axis=1) - 20
+        return inside.reshape(flat.shape[:-1])[()]
+
     def mean_map(self, eta: ArrayLike) -> Array:
         return self.cumulants(eta, 1)[1]
 
     def fisher_information(self, eta: ArrayLike) -> Array:
-        return self.cumulants(eta)[2]
+        root = self.cumulants(eta)[2]
+        return root.mT @ root
 
     def from_natural(self, eta: ArrayLike) -> CustomMember:
         eta = self.as_flat(as_floats(eta, "eta"))
@@ -231,6 +251,11 @@ class CustomFamily(Family):
         require_within(REAL, mean, "Each mean")
         targets = mean.reshape(-1, self.n_statistics)
         etas, outcomes = match_moments(self.cumulants, targets, self.start)
+        for i in np.flatnonzero(np.isin(outcomes, (Outcome.BLOCKED, Outcome.STALLED))):
+            rescued = self._match_within_windows(etas[i], targets[i])
+            if rescued is None:
+                break
+            etas[i], outcomes[i] = rescued, Outcome.MATCHED
         failed = outcomes != Outcome.MATCHED
         if failed.any():
             i = failed.argmax()
@@ -238,6 +263,32 @@ class CustomFamily(Family):
             what += place_of(failed.reshape(mean.shape[:-1]))
             self._refuse(outcomes[i], etas[i], targets[i], what, from_rows)
         return CustomMember(self, etas.reshape(mean.shape))
+
+    def _match_within_windows(self, eta: Array, target: Array) -> Array:
+        """The match, if one is found from that on a bounded part of the support; else None.
+
+        Where a(η) stays finite up to the edge of its domain, Newton's path from a poor start can
+        run into that edge. On a bounded support there is no edge.
+        """
+        low, high = CustomMember(self, eta).interval(0.98)
+        margins, centred = iter(8.0 ** np.arange(7)), False
+        while (margin := next(margins, None)) is not None:
+            reach = margin * (high - low + self.support.discrete)
+            window = clipped(self.support, low - reach, high + reach)
+            if window is None:
+                break
+            bounded = CustomFamily(self._statistic, window, self._log_base, None, self.name, None)
+            (near,), (outcome,) = match_moments(bounded.cumulants, target[None], 0 * eta)
+            if outcome != Outcome.MATCHED:
+                continue
+            if np.isfinite(self.cumulants(near, 0)[0]):
+                (found,), (outcome,) = match_moments(self.cumulants, target[None], near)
+                if outcome == Outcome.MATCHED:
+                    return found
+            if not centred:  # now that it is known where the mass lies
+                low, high = CustomMember(bounded, near).interval(0.98)
+                margins, centred = iter(np.array([0.5, 2, 8])), True
+        return None
 
     @quiet
     def _refuse(
@@ -255,7 +306,8 @@ class CustomFamily(Family):
         if outcome == Outcome.RECEDED or collapsed.any():
             raise BoundaryError(
                 f"No member of the {self} has {what}, which is on the edge of the possible means "
-                "or within rounding of it. Equal values and empty cells lead there."
+                "or within rounding of it. Equal values and empty cells lead there, and so does "
+                "an x far from 0 that should be centred."
             )
         if outcome == Outcome.BLOCKED:
             raise NoMaximizerError(

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -54,6 +53,10 @@ class Family(ABC):
     @abstractmethod
     def log_partition(self, eta: ArrayLike) -> Array:
         """a(η): (...). It is inf outside the natural domain, and no value of η raises."""
+
+    def in_domain(self, eta: ArrayLike) -> Array:
+        """Whether each η is in the natural domain, where a(η) is finite: (...)."""
+        return np.isfinite(self.log_partition(eta))
 
     @abstractmethod
     def mean_map(self, eta: ArrayLike) -> Array:
@@ -238,13 +241,16 @@ def nats_in(unit: str) -> float:
     return 1.0 if unit == "nats" else float(np.log(2))
 
 
-def as_family(family: Family | type[Member] | Member) -> Family:
-    """The family that is meant by a built-in class, a member or a family."""
+def as_family(family: Family | type[Member] | Member, like: ArrayLike | None = None) -> Family:
+    """The family that is meant by a built-in class, a member or a family.
+
+    A class takes its dimension from `like`, which is any array shaped as η is.
+    """
     if isinstance(family, Member):
         return family.family
-    given: Callable[[], Family] | None = getattr(family, "given", None)
     if isinstance(family, Family):
         return family
-    if given is None:
+    if not hasattr(family, "given"):
         raise InvalidInputError(f"{family!r} is not an exponential family.")
-    return given()
+    kind: Any = family
+    return kind.given() if like is None else kind._for_vector(like, {})

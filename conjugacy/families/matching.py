@@ -1,16 +1,21 @@
-"""Moment matching for any family, by damped Newton steps on the convex a(η) - η · target."""
+"""Moment matching for any family, by damped Newton steps on the convex a(η) - η · target.
+
+The curvature is held as a root R with RᵀR = ∇²a. Squaring it would lose the directions that tell
+x⁷ from x⁸.
+"""
 
 from collections.abc import Callable
 from enum import IntEnum, auto
 
 import numpy as np
 
-from conjugacy.families.arrays import Array, diagonal, outer, quiet
+from conjugacy.families.arrays import Array, quiet
 
-type Cumulants = Callable[[Array], tuple[Array, Array, Array]]  # η to a, ∇a and ∇²a
+type Cumulants = Callable[[Array], tuple[Array, Array, Array]]  # η to a, ∇a and the root
 
-REDUNDANT = 1e-13  # an eigenvalue of the statistics' correlation matrix below this is rounding
+REDUNDANT = 1e-12  # a singular value of the standardised statistics below this is rounding
 SETTLED = 1e-12  # the squared Newton decrement: the squared moment error in standard deviations
+MAX_NOISE = 2e-5  # the most, in standard deviations, that rounding may blur a matched target
 
 
 class Outcome(IntEnum):
@@ -23,13 +28,13 @@ class Outcome(IntEnum):
 
 
 @quiet
-def solve_information(information: Array, vector: Array) -> Array:
-    """information⁺ · vector, whatever the statistics' scales; redundant directions are left out."""
-    scale = np.sqrt(diagonal(information))
+def whitener_of(root: Array) -> tuple[Array, Array]:
+    """W with WᵀW = (RᵀR)⁺, whatever the statistics' scales, and the rank of R."""
+    scale = np.linalg.norm(root, axis=-2, keepdims=True)
     scale = np.where(scale > 0, scale, np.inf)
-    values, vectors = np.linalg.eigh(np.nan_to_num(information / outer(scale, scale)))
-    along = np.where(values > REDUNDANT, np.vecmat(vector / scale, vectors) / values, 0.0)
-    return np.matvec(vectors, along) / scale
+    _, values, directions = np.linalg.svd(np.nan_to_num(root / scale))
+    kept = values > REDUNDANT
+    return np.where(kept, 1 / values, 0.0)[..., None] * directions / scale, kept.sum(axis=-1)
 
 
 @quiet
@@ -37,29 +42,32 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
     """For targets (n, k): η (n, k) and an `Outcome` for each.
 
     Near an interior solution the decrement is squared by each step. When η recedes towards the
-    edge of the feasible moments it falls only by a constant factor, which tells the two apart.
+    edge of the feasible moments it falls only by a constant factor, or the spread shrinks until
+    rounding hides the residual; both are told apart from a match.
     """
-    eta = np.tile(start, (len(targets), 1))
-    partition, mean, information = (np.repeat(x, len(eta), 0) for x in cumulants(start[None]))
-    first_spread = np.sqrt(diagonal(information[:1]))
-    outcomes = np.full(len(eta), Outcome.STALLED)
-    previous, stride = np.full(len(eta), np.inf), np.ones(len(eta))
-    active = np.arange(len(eta))
+    n = len(targets)
+    eta = np.tile(start, (n, 1))
+    partition, mean, root = (np.repeat(x, n, axis=0) for x in cumulants(start[None]))
+    full_rank, first_spread = whitener_of(root[:1])[1], np.linalg.norm(root[:1], axis=-2)
+    outcomes, active = np.full(n, Outcome.STALLED), np.arange(n)
+    earlier, stride = np.full((n, 2), np.inf), np.ones(n)
     for _ in range(400):
-        residual = targets[active] - mean[active]
-        step = solve_information(information[active], residual)
-        decrement = np.vecdot(step, residual)
-        settled = decrement < SETTLED
-        met = np.abs(residual) <= 1e-5 * np.sqrt(diagonal(information[active])) + 1e-13 * np.abs(
-            targets[active]
-        )
-        # On a continuum's edge the spread shrinks until rounding passes for a match.
-        spread = np.sqrt(diagonal(information[active]))
-        collapsed = spread < np.minimum(1e-8 * np.abs(targets[active]) + 1e-30, 1e-6 * first_spread)
-        matched = (met & ~collapsed).all(axis=1) & (decrement < 0.01 * previous[active])
+        goal = targets[active]
+        residual = goal - mean[active]
+        whitener, rank = whitener_of(root[active])
+        whitened = np.matvec(whitener, residual)
+        step, decrement = np.vecmat(whitened, whitener), np.vecdot(whitened, whitened)
+        noise = 2e-16 * np.matvec(np.abs(whitener), np.abs(mean[active])).max(axis=1)
+        spread = np.linalg.norm(root[active], axis=-2)
+        shrunk = spread < np.minimum(1e-9 * np.abs(mean[active]) + 1e-60, 1e-6 * first_spread)
+        blurred = (noise > MAX_NOISE) | shrunk.any(axis=1)
+        settled = (decrement < np.maximum(SETTLED, 100 * noise**2)) | blurred
+        met = np.abs(residual) <= 2 * spread * np.sqrt(decrement)[:, None] + 1e-12 * np.abs(goal)
+        quick = decrement < 0.01 * earlier[active, 0]
+        matched = settled & quick & (rank >= full_rank) & met.all(axis=1) & ~blurred
         outcomes[active[settled]] = np.where(matched, Outcome.MATCHED, Outcome.RECEDED)[settled]
-        eta[active[settled & matched]] += step[settled & matched]
-        previous[active] = decrement
+        eta[active[matched]] += step[matched]
+        earlier[active] = np.column_stack([earlier[active, 1], decrement])
         active, step, decrement = active[~settled], step[~settled], decrement[~settled]
 
         # A step is first tried at a length that cannot throw the mass far from where it is.
@@ -69,18 +77,18 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
             if not len(trying):
                 break
             rows, move = active[trying], length[trying, None] * step[trying]
-            value, gradient, hessian = cumulants(eta[rows] + move)
+            value, gradient, curvature = cumulants(eta[rows] + move)
             change = value - partition[rows] - np.vecdot(move, targets[rows])
             rounding = 1e-10 + 1e-15 * np.abs(eta[rows] * targets[rows]).sum(axis=1)
             better = change < rounding - 0.1 * length[trying] * decrement[trying]
             taken = rows[better]
             eta[taken] += move[better]
             partition[taken], mean[taken] = value[better], gradient[better]
-            information[taken], stride[taken] = hessian[better], length[trying[better]]
+            root[taken], stride[taken] = curvature[better], length[trying[better]]
             outside[trying] |= np.isinf(value)
             trying = trying[~better]
             length[trying] /= 2
-        stuck = length * np.sqrt(decrement) < 1e-9
+        stuck = length * np.sqrt(decrement) < np.where(length < 1e-3, 1e-7, 0)
         stuck[trying] = True
         outcomes[active[stuck]] = np.where(outside, Outcome.BLOCKED, Outcome.STALLED)[stuck]
         active = active[~stuck]

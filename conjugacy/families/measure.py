@@ -50,6 +50,10 @@ class Measure(ABC):
     def far_terms(self) -> Array:
         """Terms at the far ends of the support, where a density must have died away."""
 
+    @abstractmethod
+    def near_terms(self) -> Array:
+        """Terms at a coarse set of points that spans the support."""
+
 
 def exponents(eta: Array, terms: Array) -> Array:
     """η · t(x) + log h(x): (batch, n)."""
@@ -126,6 +130,9 @@ class TableSum(Measure):
     def far_terms(self) -> Array:
         return self.terms[:0]
 
+    def near_terms(self) -> Array:
+        return self.terms
+
 
 class SeriesSum(TableSum):
     """A sum over infinitely many integers: one by one in a window, then in widening cells."""
@@ -182,3 +189,6 @@ class SeriesSum(TableSum):
         _, terms, widths, tails = self._window(WINDOWS[0])
         last = [tail.stop - 1 for tail in tails]
         return np.column_stack([terms[last, :-1], terms[last, -1] + np.log(widths[last])])
+
+    def near_terms(self) -> Array:
+        return self._window(WINDOWS[0])[1]

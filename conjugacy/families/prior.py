@@ -38,7 +38,7 @@ class ConjugateLaw(Law):
         lambda2: ArrayLike,
         log_base: Callable[[Array], Array] | None = None,
     ) -> None:
-        self.family, self.log_base = as_family(family), log_base
+        self.family, self.log_base = as_family(family, lambda1), log_base
         first = np.array(self.family.as_flat(lambda1, "lambda1"))
         second = np.array(as_floats(lambda2, "lambda2"))
         require_within(REAL, first, "Each entry of lambda1")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from conjugacy.errors import (
 from conjugacy.families.arrays import Array, cholesky, diagonal, invert, outer, quiet
 from conjugacy.families.custom import CustomFamily
 from conjugacy.families.family import Family
-from conjugacy.families.matching import REDUNDANT
+from conjugacy.families.matching import whitener_of
+from conjugacy.families.measure import exponents
 from conjugacy.families.quadrature import MAX_DIMENSION, MAX_ERROR, Grid, Quadrature, integrate
 
 type LogBase = Callable[[Array], Array] | None  # η (..., k) to log h₀ (...)
@@ -54,11 +56,8 @@ def flat_mode(family: Family, lambda1: Array, lambda2: float) -> Array:
         raise ImproperError(
             "lambda1 / lambda2 must lie strictly inside the range of mean statistics"
         )
-    if isinstance(family, CustomFamily):
-        information = family.fisher_information(eta)
-        scale = np.sqrt(diagonal(information))
-        if not scale.all() or np.linalg.eigvalsh(information / outer(scale, scale))[0] < REDUNDANT:
-            raise ImproperError("the statistics are redundant, so it is flat in some direction")
+    if isinstance(family, CustomFamily) and whitener_of(family.cumulants(eta)[2])[1] < len(eta):
+        raise ImproperError("the statistics are redundant, so it is flat in some direction")
     return eta
 
 
@@ -91,7 +90,6 @@ class PriorIntegral:
             self.covariance = np.eye(self.k)
         self.magnitude = np.abs(lambda1 * eta).sum()
         self._rules: dict[int, Quadrature] = {}
-        self._partitions: dict[Grid, Array] = {}
         if mode is None:
             self._require_decay()
 
@@ -99,7 +97,7 @@ class PriorIntegral:
         if isinstance(self.family, CustomFamily):
             return self.family.start
         candidates = np.array(list(product((0.0, -1.0, -4.0), repeat=self.k)))
-        return candidates[np.isfinite(self.family.log_partition(candidates)).argmax()]
+        return candidates[self.family.in_domain(candidates).argmax()]
 
     def _find_bounds(self) -> tuple[Array, Array]:
         """Each entry's bound, and the side of it that the domain is on; 0 where there is none."""
@@ -110,7 +108,7 @@ class PriorIntegral:
 
             def inside(values: Array, others: Array = self.anchor, j: int = j) -> Array:
                 points = np.where(np.arange(self.k) == j, values[:, None], others)
-                return np.isfinite(self.family.log_partition(points))
+                return self.family.in_domain(points)
 
             ends = self.anchor[j] + np.array([-30, 30]) * sizes[j]
             if (open_ends := inside(ends)).sum() != 1:
@@ -172,12 +170,19 @@ class PriorIntegral:
 
     @cached_property
     def _tangents(self) -> tuple[Array, Array, Array]:
-        """A few points η, with a and ∇a there. As a is convex, its tangents bound it below."""
-        steps = (-4.0, -2.5, -1.5, 0, 1.5, 2.5, 4) if self.k < 3 else (-2.5, 0, 2.5)
-        eta = self._to_eta(self._locate(np.array(list(product(steps, repeat=self.k))), 0)[0])
-        partition = self.family.log_partition(eta)
-        eta, partition = eta[np.isfinite(partition)], partition[np.isfinite(partition)]
-        return eta, partition, self.family.mean_map(eta)
+        """A few points η, a(η) there, and planes (slope, then offset) that bound a from below.
+
+        As a is convex, its tangents are such planes. So is each term of a sum.
+        """
+        family: Any = self.family
+        terms = family.measure.near_terms()
+        terms = terms[:: len(terms) // 500 + 1] if family.support.discrete else terms[:0]
+        steps = (0, -1.5, 1.5, -2.5, 2.5, -4, 4) if self.k < 3 else (0, -2.5, 2.5)
+        eta = self._to_eta(self._locate(np.array(list(product(steps, repeat=self.k)), float), 0)[0])
+        partition, gradient, _ = family.cumulants(eta, 1)
+        eta, partition, gradient = (x[np.isfinite(partition)] for x in (eta, partition, gradient))
+        tangents = np.column_stack([gradient, partition - np.vecdot(gradient, eta)])
+        return eta, partition, np.vstack([tangents, terms])
 
     def _log_kernels(self, eta: Array, lambda1: Array, lambda2: float, partition: Array) -> Array:
         """Log kernels (rows, n) for λ₁ (rows, k). Fills in the NaNs of `partition` that matter."""
@@ -189,12 +194,12 @@ class PriorIntegral:
 
         needed = np.isnan(partition)
         if isinstance(self.family, CustomFamily) and lambda2 > 0:  # each a(η) is an integral
-            points, values, gradients = self._tangents
-            floor = np.full(len(eta), -np.inf)
-            for point, value, gradient in zip(points, values, gradients, strict=True):
-                floor = np.fmax(floor, value + (eta - point) @ gradient)
-            highest = kernels(points, values).max(axis=1, keepdims=True)
-            needed &= (kernels(eta, floor) > highest - NEGLIGIBLE).any(axis=0)
+            points, values, planes = self._tangents
+            rows = np.flatnonzero(needed)
+            lowest = kernels(points, values).max(axis=1, keepdims=True) - NEGLIGIBLE
+            for block in np.array_split(rows, len(rows) * len(planes) // 2**20 + 1):
+                floor = exponents(eta[block], planes).max(axis=1)
+                needed[block] = (kernels(eta[block], floor) > lowest).any(axis=0)
         partition[needed] = self.family.log_partition(eta[needed])
         return kernels(eta, partition)
 
@@ -207,18 +212,34 @@ class PriorIntegral:
             lambda1, lambda2 = self.lambda1[None], self.lambda2
         else:
             start, lambda1, lambda2 = self.rule().grid, self.lambda1 + statistics, self.lambda2 + 1
-        partitions = dict(self._partitions)
+        known = (start, np.full(start.size, np.nan)) if statistics is None else self._partitions
 
         def evaluate(grid: Grid) -> tuple[Array, None]:
+            nonlocal known
+            if grid is not known[0]:
+                known = grid, grid.inherit(*known)
             v, log_slope = self._locate(grid.points, first)
-            partition = partitions.setdefault(grid, np.full(grid.size, np.nan))
-            kernels = self._log_kernels(self._to_eta(v), lambda1, lambda2, partition)
+            kernels = self._log_kernels(self._to_eta(v), lambda1, lambda2, known[1])
             return kernels + log_slope + v @ np.abs(self.signs), None
 
-        rule = integrate(evaluate, start, [True] * self.k, self.magnitude)
-        if statistics is None:
-            self._partitions[rule.grid] = partitions[rule.grid]
+        rule = integrate(evaluate, start, lambda *_: self.magnitude)
+        if statistics is None and first == 0:
+            self._partitions: tuple[Grid, Array] = known  # a(η) on the prior's grid
+        if rule.grid is known[0]:
+            rule.error[:] += self._mass_beside_failures(rule, known[1], first)
         return rule
+
+    def _mass_beside_failures(self, rule: Quadrature, partition: Array, first: int) -> Array:
+        """The mass next to nodes at which a(η) is finite but could not be computed: (rows,)."""
+        from scipy.ndimage import binary_dilation
+
+        def around(nodes: Array) -> Array:  # a panel's end is listed twice, hence two steps
+            return binary_dilation(nodes.reshape(rule.grid.shape), iterations=2).ravel()
+
+        failed = np.isinf(partition) & around(rule.masses.max(axis=0) > 1e-12)
+        eta = self._to_eta(self._locate(rule.grid.points[failed], first)[0])
+        failed[failed] = self.family.in_domain(eta)
+        return rule.masses[:, around(failed)].sum(axis=1)
 
     def _resolved(self, rule: Quadrature) -> Quadrature:
         if not np.all(np.isfinite(rule.log_total) & (rule.error < MAX_ERROR)):

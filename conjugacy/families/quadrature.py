@@ -73,6 +73,15 @@ class Grid:
             len(masses), -1, len(self.analysis)
         )
 
+    def inherit(self, coarser: "Grid", values: Array) -> Array:
+        """The values (size,) that a coarser grid has at this one's nodes; NaN at the new nodes."""
+        inherited = values.reshape(coarser.shape)
+        for axis, (own, theirs) in enumerate(zip(self.axes, coarser.axes, strict=True)):
+            nearest = np.minimum(np.searchsorted(theirs, own), len(theirs) - 1)
+            inherited = inherited.take(nearest, axis)
+            inherited.swapaxes(0, axis)[theirs[nearest] != own] = np.nan
+        return inherited.ravel()
+
     def split(self, chosen: Sequence[Array]) -> "Grid":
         """The grid in which the chosen panels are cut into equal parts."""
         cuts = np.array([0.5, 1.0, 1.5] if self.dimension == 1 else [1.0])
@@ -178,15 +187,15 @@ def _hidden_peaks(profile: Array, floor: Array, n_nodes: int) -> Array:
 def integrate(
     evaluate: Callable[[Grid], tuple[Array, Array]],
     grid: Grid,
-    open_ended: Sequence[bool],
-    magnitude: float = 0.0,
+    magnitude: Callable[[Grid, Array], Array],
 ) -> Quadrature:
     """Refine `grid` until every integrand of a batch is resolved, or the nodes run out.
 
     `evaluate(grid)` gives the log-integrands (batch, size), and either None or a bounded probe
-    (size,) whose product with them must be resolved too. An axis that is `open_ended` stands for
-    the whole line, so an integrand that has not died away at its ends diverges. `magnitude` is the
-    size of terms that cancel in the logarithm; nothing finer than their rounding is sought.
+    (size,) whose product with them must be resolved too. Each axis stands for the whole line, so
+    an integrand that has not died away at its ends diverges. `magnitude(grid, nodes)` is the size
+    of the terms that cancel in each logarithm at its highest node; nothing finer than their
+    rounding is sought.
     """
     for _ in range(MAX_ROUNDS):
         log_f, probe = evaluate(grid)
@@ -197,10 +206,9 @@ def integrate(
         log_total = top + np.log(total)
         profiles = [grid.along(log_f, axis, np.max) for axis in range(grid.dimension)]
         finite = np.isfinite(log_total)
-        for profile, is_open in zip(profiles, open_ended, strict=True):
-            if is_open:
-                finite &= np.maximum(profile[:, 0], profile[:, -1]) - log_total < -20
-        noise = np.where(finite, 4e-16 * (np.abs(top) + magnitude), 0.0)
+        for profile in profiles:
+            finite &= np.maximum(profile[:, 0], profile[:, -1]) - log_total < -20
+        noise = np.where(finite, 2e-16 * (np.abs(top) + magnitude(grid, log_f.argmax(axis=1))), 0.0)
         tolerance = np.maximum(TOLERANCE[grid.dimension], noise)[:, None]
         error, chosen = noise.copy(), []
         for axis, profile in enumerate(profiles):

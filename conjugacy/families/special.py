@@ -98,4 +98,4 @@ def invert_cdf(
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
         if whole and not np.any(high - low > 1):
             break
-    return choose((q >= 0) & (q <= 1), np.where(q == 0, lower, high), np.nan)
+    return choose((q >= 0) & (q <= 1), np.where(q == 0, lower, high + 0.0), np.nan)

@@ -183,6 +183,23 @@ def as_support(given: Any) -> Support:
     return Table(sorted(given) if isinstance(given, set | frozenset) else given)
 
 
+def clipped(support: Support, low: Array, high: Array) -> Support | None:
+    """The part of an unbounded support between two points; None if it has no such part."""
+    if isinstance(support, Integers) and np.isinf(support.upper - support.lower):
+        small = high - low < 2**20
+        return Integers(max(low, support.lower), min(high, support.upper)) if small else None
+    if not isinstance(support, Interval | Box):
+        return None
+    sides = support.sides if isinstance(support, Box) else (support,)
+    parts = [
+        Interval(max(a, side.lower), min(b, side.upper))
+        for a, b, side in zip(np.atleast_1d(low), np.atleast_1d(high), sides, strict=True)
+    ]
+    if all(np.isfinite(side.upper - side.lower) for side in sides) or not np.all(low < high):
+        return None
+    return Box(*parts) if isinstance(support, Box) else parts[0]
+
+
 REAL = Interval()
 POSITIVE = Interval(0, closed=False)
 NONNEGATIVE = Interval(0)

@@ -179,3 +179,23 @@ def test_family_pickles():
 def test_refusals_are_named(call, error):
     with pytest.raises(error):
         call()
+
+
+@pytest.mark.parametrize(("degree", "support"), [(4, LINE), (6, (30, 110)), (8, (30, 110))])
+def test_raw_polynomials_fit_two_modes(degree, support):
+    rng = np.random.default_rng(0)
+    x = rng.normal(rng.choice([55, 80], 300, p=[0.35, 0.65]), 6)
+    family = cj.exponential_family(lambda x: x[:, None] ** np.arange(1, degree + 1), support)
+    assert_allclose(family.fit(x).mean_parameters, family.statistic(x).mean(axis=0), 1e-7)
+
+
+def test_fit_that_starts_towards_the_domains_edge():
+    family = cj.exponential_family(lambda x: (x, special.gammaln(x + 1)), f.Integers(0))
+    known = f.Poisson(4)
+    mean = [4, known.expect(lambda x: special.gammaln(x + 1))]
+    assert_allclose(family.from_mean(mean).natural, [np.log(4), -1], 1e-8)
+
+
+def test_moments_lost_to_rounding_are_refused():
+    with pytest.raises(cj.BoundaryError, match="centred"):
+        normal.fit(1e9 + np.random.default_rng(0).normal(size=100))
