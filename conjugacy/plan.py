@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from conjugacy.algebra.expressions import Atom, Monomial
+from conjugacy.algebra.expressions import Atom, Monomial, Unknown
 from conjugacy.algebra.steps import Step
 from conjugacy.errors import NotConjugateError
 from conjugacy.messages.conjugates import Conjugate, conjugate_for
@@ -61,6 +61,13 @@ def _weights(quadratic: Quadratic) -> list[Monomial]:
     return [monomial + matrix for monomial in quadratic.weight.monomials]
 
 
+def _operation(atom: Atom) -> str:
+    """The user's operation that hides an atom's unknowns, without the density's own steps."""
+    of_densities = ("log", "complement", "power", "gammaln")
+    own = [step for step in atom.chain[:1] if step.name not in of_densities]
+    return own[0].describe(atom.source.label) if own else atom.source.label
+
+
 def _uses(
     monomial: Monomial, factor: Factor, usages: Mapping[str, Usage]
 ) -> Iterator[tuple[Usage, Atom]]:
@@ -72,7 +79,7 @@ def _uses(
         if len(atoms) == 1 and atoms[0].variable == name:
             yield usage, atoms[0]
         elif not usage.obstacle:
-            hidden = [atom.source.label for atom in atoms if atom.variable is None]
+            hidden = [_operation(atom) for atom in atoms if atom.variable is None]
             through = hidden[0] if hidden else "a product with itself"
             usage.obstacle = f"it reaches {factor.name!r} through {through}"
 
@@ -105,7 +112,7 @@ def survey(variables: Iterable[str], factors: Iterable[Factor]) -> dict[str, Usa
     return usages
 
 
-def _conditional(variable: Variable, usage: Usage) -> Conjugate | None | str:
+def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
     """The variable's family given all others: None for Gaussian, or why it has none."""
     if variable.restriction:
         return f"its {variable.restriction} transform restricts its support"
@@ -119,15 +126,16 @@ def _conditional(variable: Variable, usage: Usage) -> Conjugate | None | str:
         found = conjugate_for(variable.support, usage.statistics.keys(), usage.floored)
         if found is not None:
             return found
-    seen = []
+    seen = defaultdict(list)
     for chain, factor in usage.statistics.items():
-        label = variable.name
-        for step in chain:
-            label = step.describe(label)
-        seen.append(f"{label} (from {factor!r})")
+        seen[factor].append(Atom(Unknown(variable.name), chain).label)
     if usage.in_residual:
-        seen.append(f"a Gaussian mean (from {usage.in_residual!r})")
-    return f"no family on its support has all its statistics: {', '.join(seen)}"
+        seen[usage.in_residual].append("a Gaussian's mean")
+    parts = [
+        f"{'its prior' if factor == variable.name else repr(factor)} has {' and '.join(labels)}"
+        for factor, labels in seen.items()
+    ]
+    return f"{', '.join(parts[:4])}: no family has them all"
 
 
 def _leaves(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> list[str]:
@@ -175,7 +183,7 @@ def _choose(
     for name in sorted(candidates, key=lambda n: (families[n] is not None, -variables[n].ndim)):
         usage, family = usages[name], families[name]
         if integrate is not None and name not in integrate:
-            obstacles[name] = "it was not chosen"
+            obstacles[name] = "it is not among those to integrate"
         elif rivals := usage.partners & (gaussian | conjugate.keys()):
             obstacles[name] = f"it is conjugate only given {_listed(rivals)}"
         elif not isinstance(family, Conjugate):

@@ -1,9 +1,10 @@
 """Integrate the Gaussian block out, and draw it, at a batch of points of the remainder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Points
@@ -68,23 +69,26 @@ class GaussianBlock:
         return self._fill.operations + len(self._values) + 30 * len(self._fill.starts)
 
     def _factorise(
-        self, points: Points, count: int, rng: np.random.Generator | None = None
+        self, points: Points, count: int, vectors: np.ndarray | None = None, whiten: bool = False
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The multipliers, the kernel's results, and `vectors` (size, count) transformed."""
         from conjugacy.engines import lane_cholesky as lanes
 
         multipliers, fill = self.rows.multipliers(points, count), self._fill
         blocks, size = -(-count // lanes.LANES), len(fill.starts) - 1
-        padded = np.ones((len(multipliers), blocks * lanes.LANES))
-        padded[:, :count] = multipliers
-        blocked = padded.reshape(len(padded), blocks, lanes.LANES).swapaxes(0, 1).copy()
-        shape = (blocks, size, lanes.LANES)
-        noise = np.empty((0, *shape[1:])) if rng is None else rng.standard_normal(shape)
+
+        def in_blocks(array: np.ndarray, rows: int) -> np.ndarray:
+            padded = np.ones((rows, blocks * lanes.LANES))
+            padded[: len(array), :count] = array
+            return padded.reshape(rows, blocks, lanes.LANES).swapaxes(0, 1).copy()
+
+        noise = np.empty((0, size, lanes.LANES)) if vectors is None else in_blocks(vectors, size)
         out = np.zeros((blocks, 3, lanes.LANES))
         lanes.factorise(
-            blocked,
+            in_blocks(multipliers, len(multipliers)),
             *(self._terms, self._values, fill.starts, fill.rows),
             *(self._update_starts, self._updates),
-            *(lanes.aligned(len(fill.rows)), lanes.aligned(size + 3), noise, out),
+            *(lanes.aligned(len(fill.rows)), lanes.aligned(size + 3), noise, whiten, out),
         )
         results = out.swapaxes(0, 1).reshape(3, -1)[:, :count]
         return multipliers, results, noise.swapaxes(0, 1).reshape(size, -1)[:-1, :count]
@@ -98,6 +102,15 @@ class GaussianBlock:
         return constant - 0.5 * (log_det + np.maximum(squares, 0)), error
 
     def draw(self, points: Points, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        vectors = self.pilot.basis @ self._factorise(points, count, rng)[2]
+        noise = rng.standard_normal((self.pilot.basis.shape[1], count))
+        vectors = self.pilot.basis @ self._factorise(points, count, noise)[2]
         vectors += self.pilot.mean[:, None]
         return self.columns.unpack(vectors)
+
+    def whiten(self, points: Points, count: int, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The inverse of `draw`: right draws give independent standard normals, (free, count)."""
+        vectors = np.concatenate([values[name].reshape(-1, count) for name in self.columns.shapes])
+        across = self.columns.basis.T
+        change = splu(sparse.csc_array(across @ self.pilot.basis))
+        free = change.solve(across @ (vectors - self.pilot.mean[:, None]))
+        return self._factorise(points, count, free, whiten=True)[2]

@@ -23,7 +23,9 @@ class Columns:
     where successive differences keep the constraint and the sparsity.
     """
 
-    def __init__(self, variables: Sequence[Variable], shapes: Mapping[str, tuple[int, ...]]):
+    def __init__(
+        self, variables: Sequence[Variable], shapes: Mapping[str, tuple[int, ...]]
+    ) -> None:
         self.shapes = {variable.name: shapes[variable.name] for variable in variables}
         self.starts = np.cumsum([0, *map(prod, self.shapes.values())])
         self.size = int(self.starts[-1])

@@ -66,6 +66,7 @@ def factorise(
     factor: np.ndarray,
     work: np.ndarray,
     noise: np.ndarray,
+    whiten: bool,
     out: np.ndarray,
 ) -> None:
     """Factorise [[Q, h], [hᵀ, c]] for each block of points.
@@ -74,7 +75,7 @@ def factorise(
     `multipliers` m (blocks, multipliers, LANES). Column j is updated by the spans of entries in
     updates[update_starts[j] : update_starts[j + 1]]. `out` (blocks, 3, LANES) receives log det Q,
     c - hᵀQ⁻¹h, and the sum of diagonals over pivots. `noise` (blocks or 0, size + 1, LANES) is
-    turned from standard normals into draws from N(-Q⁻¹h, Q⁻¹).
+    turned from standard normals into draws from N(-Q⁻¹h, Q⁻¹), or back again with `whiten`.
     """
     size = len(starts) - 2
     zero, one, scale = size + 1, size + 2, size + 3  # spare rows of `work`
@@ -110,7 +111,13 @@ def factorise(
         if len(noise):
             draw = noise[block]
             _fused(draw, size, work, one, 0.0, work, one, work, one)
-            for column in range(size - 1, -1, -1):
+            for step in range(size):
+                column = step if whiten else size - 1 - step
+                if whiten:
+                    for lane in range(LANES):
+                        draw[column, lane] /= factor[starts[column], lane]
+                sign = 1.0 if whiten else -1.0
                 for entry in range(starts[column] + 1, starts[column + 1]):
-                    _fused(draw, column, draw, column, -1.0, factor, entry, draw, rows[entry])
-                _fused(draw, column, work, zero, 1.0, draw, column, factor, starts[column])
+                    _fused(draw, column, draw, column, sign, factor, entry, draw, rows[entry])
+                if not whiten:
+                    _fused(draw, column, work, zero, 1.0, draw, column, factor, starts[column])

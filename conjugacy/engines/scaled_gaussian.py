@@ -86,15 +86,15 @@ class ScaledGaussian:
             )
 
     def _require_same_design(self, design: sparse.csr_array, d: int) -> None:
-        """A matrix factors out only if every component is the same regression on its own columns."""
-        first, tolerance = design[::d].tocoo(), 1e-10 * abs(design).max(axis=1).toarray()[::d]
+        """A matrix factors out only if each component is the same regression on its columns."""
+        first, tolerance = design[::d].tocoo(), 1e-13 * np.sqrt(design.power(2).sum(0))
         self._require(first.col + d <= self.columns.size, first.col)
         for component in range(1, d):
             shifted = sparse.csr_array(
                 (first.data, (first.row, first.col + component)), first.shape
             )
             gap = abs(design[component::d] - shifted).tocoo()
-            self._require(gap.data <= tolerance[gap.row], gap.col)
+            self._require(gap.data <= tolerance[gap.col], gap.col)
 
     def _by_atom(self, owners: np.ndarray) -> list[tuple[Atom, np.ndarray, np.ndarray]]:
         """Each weight atom, which of the owners are in it, and their elements."""

@@ -9,6 +9,7 @@ import pytensor.scalar as scalars
 from pymc.distributions.distribution import support_point
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 
 from conjugacy.algebra.expressions import Points
@@ -154,7 +155,7 @@ class Binding:
 
     def _like(self, variable: Variable) -> np.ndarray:
         """Something of the variable's shape."""
-        if RANDOM not in self.graph.dependencies(variable):
+        if RANDOM not in self.graph.dependencies(variable) or variable.owner is None:
             return self.evaluate(variable, self.probe)
         if is_distribution(variable):
             return np.zeros((*self.declared_shape(variable), 1))
@@ -169,7 +170,13 @@ class Binding:
         size = op.size_param(rv.owner) if getattr(op, "ndim_supp", None) == 0 else None
         if size is not None and getattr(size.type, "shape", None) == (rv.type.ndim,):
             return tuple(int(length) for length in self.value(size))
-        return self._like(support_point(rv)).shape[:-1]
+        point = support_point(rv)
+        if rv not in ancestors([point]):
+            return self._like(point).shape[:-1]
+        inputs = [self._like(variable) for variable in rv.owner.inputs]
+        return interpreter.apply(rv.owner, inputs, (np.random.default_rng(0), 1))[rv.index].shape[
+            :-1
+        ]
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Of a free variable."""

@@ -5,9 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytensor.scalar as scalars
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.replace import clone_replace
 from pytensor.tensor import math
 from pytensor.tensor.basic import AllocDiag
 from pytensor.tensor.einsum import Einsum
@@ -19,7 +17,13 @@ from conjugacy.algebra import expressions, steps
 from conjugacy.algebra.expressions import Atom, Expression, Known, MatrixProduct, Total, move
 from conjugacy.algebra.steps import Domain, Step
 from conjugacy.graph.binding import Binding
-from conjugacy.graph.interpreter import moved_inputs, postorder, rearrange, scalar_function
+from conjugacy.graph.interpreter import (
+    inputs_of,
+    moved_inputs,
+    postorder,
+    rearrange,
+    scalar_function,
+)
 from conjugacy.graph.model import ModelGraph, unwrap
 from conjugacy.graph.variables import describe_variable, literal_value
 from conjugacy.resources import require_memory
@@ -172,9 +176,15 @@ def _is_blend(parts: Sequence[Expression]) -> bool:
 
 def _inline(variable: Variable) -> Variable:
     node = variable.owner
-    assert isinstance(node.op, OpFromGraph)
-    replace = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-    return clone_replace(node.op.inner_outputs[variable.index], replace)
+    outer = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+    output = node.op.inner_outputs[variable.index]
+    for inner in postorder(output, inputs_of, outer):
+        if inner.owner is None:
+            outer[inner] = inner
+        else:
+            rebuilt = inner.owner.op.make_node(*(outer[v] for v in inner.owner.inputs))
+            outer.update(zip(inner.owner.outputs, rebuilt.outputs, strict=True))
+    return outer[output]
 
 
 def _cumulative_sum(part: Expression, axis: int) -> Expression:

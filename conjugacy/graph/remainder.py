@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import prod
+from typing import cast
 
 import numpy as np
+from pymc.distributions.transforms import CholeskyCovPacked
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
@@ -13,7 +15,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from conjugacy.algebra.expressions import Points
-from conjugacy.graph import interpreter
+from conjugacy.graph import cholesky_coordinates, interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph, lower
 
@@ -86,6 +88,11 @@ class Remainder:
         outputs = graph.lower_new([*backward, *jacobians])
         self._backward, self._jacobians = outputs[: len(names)], outputs[len(names) :]
         self._keys = [graph.value_variables[name].name for name in names]
+        self._cholesky = [
+            key
+            for name, key in zip(names, self._keys, strict=True)
+            if type(graph.transforms[name]) is CholeskyCovPacked
+        ]
         self._shapes = [data.probe.values[key].shape[:-1] for key in self._keys]
         self.sizes = [prod(shape) for shape in self._shapes]
         self.dimension = sum(self.sizes)
@@ -101,21 +108,38 @@ class Remainder:
             key: block.reshape(*shape, len(vectors))
             for key, block, shape in zip(self._keys, blocks, self._shapes, strict=False)
         }
+        for key in self._cholesky:
+            values[key] = cholesky_coordinates.to_pymc(values[key])
         points = Points(data, values)
         for name, backward in zip(self.names, self._backward, strict=True):
             values[name] = data.evaluate(backward, points)
         return points
 
+    def _total(self, graphs: Sequence[Variable], points: Points) -> np.ndarray | float:
+        data = cast(Binding, points.data)
+        return sum((total_at_points(data.evaluate(graph, points)) for graph in graphs), 0.0)
+
+    def log_jacobian(self, points: Points) -> np.ndarray | float:
+        """Of the map from vectors to values, (n,)."""
+        own = (cholesky_coordinates.log_jacobian(points.values[key]) for key in self._cholesky)
+        return sum(map(total_at_points, own), self._total(self._jacobians, points))
+
     def log_density(self, points: Points) -> np.ndarray | float:
         """The chosen factors and the Jacobians, (n,)."""
-        terms = (points.data.evaluate(t, points) for t in [*self._terms, *self._jacobians])  # type: ignore[attr-defined]
-        return sum(map(total_at_points, terms), 0.0)
+        return self._total(self._terms, points) + self.log_jacobian(points)
+
+    def _vectors(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        """From the value variables' values."""
+        ours = [
+            cholesky_coordinates.from_pymc(block) if key in self._cholesky else block
+            for key, block in zip(self._keys, blocks, strict=True)
+        ]
+        return np.concatenate([block.reshape(-1, block.shape[-1]) for block in ours], dtype=float).T
 
     def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The variables' values, with points last, to (n, dimension)."""
         points = Points(self.data, values)
-        blocks = [self.data.evaluate(forward, points) for forward in self._forward]
-        return np.concatenate([block.reshape(-1, block.shape[-1]) for block in blocks]).T
+        return self._vectors(self.data.evaluate(forward, points) for forward in self._forward)
 
     @cached_property
     def _forward(self) -> list[Variable]:
@@ -139,8 +163,8 @@ class Remainder:
             initval_strategies=strategies,
             return_transformed=True,
         )
-        wanted = [out for rv, out in zip(rvs, outputs, strict=True) if rv.name in self.names]
+        by_name = {rv.name: out for rv, out in zip(rvs, outputs, strict=True)}
+        wanted = [by_name[name] for name in self.names]
         with np.errstate(all="ignore"):
             found = interpreter.run(lower(wanted), {}, (np.random.default_rng(0), 1))
-        vector = np.concatenate([block.ravel() for block in found]).astype(float)
-        return np.nan_to_num(vector, posinf=0, neginf=0)
+        return np.nan_to_num(self._vectors(found)[0], posinf=0, neginf=0)

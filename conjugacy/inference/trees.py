@@ -104,7 +104,7 @@ def require_room(
         require_memory(
             8.0 * count * sum(map(prod, shapes.values())),
             f"{count:,} draws",
-            f"Leave out {largest!r}, of shape {shapes[largest]}, with var_names=[...], or draw fewer.",
+            f"Leave out {largest!r}, of shape {shapes[largest]}, with var_names=[...].",
         )
     return shapes
 
