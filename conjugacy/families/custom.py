@@ -91,6 +91,7 @@ class CustomFamily(Family):
     ) -> None:
         examples, build_measure = _examples_and_measure(support)
         self.name, self.support, self.event_shape = name, support, examples.shape[1:]
+        self.on_integers = support.discrete and bool(np.all(examples == np.round(examples)))
         self._statistic = Vectorized(statistic, examples, "The statistic")
         self._log_base = None if log_base is None else Vectorized(log_base, examples, "log_base")
         if self._log_base is not None and self._log_base.width != 1:
@@ -107,7 +108,13 @@ class CustomFamily(Family):
 
     def _apply(self, function: Vectorized, x: Array) -> Array:
         batch = x.shape[: x.ndim - len(self.event_shape)]
-        return function(x.reshape(-1, *self.event_shape)).reshape(*batch, function.width)
+        points = x.reshape(-1, *self.event_shape)
+        if not function.wants_integers and len(points):
+            return function(points).reshape(*batch, function.width)
+        values, inside = np.full((len(points), function.width), np.nan), self.contains(points)
+        if inside.any():  # any other point would be truncated, or index past a table's end
+            values[inside] = function(points[inside])
+        return values.reshape(*batch, function.width)
 
     def statistic(self, x: ArrayLike) -> Array:
         return self._apply(self._statistic, as_events(x, self.event_shape))

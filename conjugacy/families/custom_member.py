@@ -13,7 +13,7 @@ from conjugacy.families.family import Member
 from conjugacy.families.law import restrict
 from conjugacy.families.measure import Rule
 from conjugacy.families.quadrature import MAX_ERROR
-from conjugacy.families.support import Table
+from conjugacy.families.support import Integers, Table
 
 if TYPE_CHECKING:
     from conjugacy.families.custom import CustomFamily
@@ -138,6 +138,8 @@ class CustomMember(Member):
             draws[:, *index] = self.family.measure.draw(
                 self._rule(index), self._eta[index][None], len(draws), rng
             )
+        if self.family.on_integers and Integers(-(2**53), 2**53).contains_all(draws):
+            draws = draws.astype(np.int64)
         return draws.reshape(shape + self.event_shape)
 
 

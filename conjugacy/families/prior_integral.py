@@ -1,6 +1,7 @@
 """Numerical normalisation of one conjugate prior with up to three natural parameters."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -81,17 +82,28 @@ class PriorIntegral:
         mode = flat_mode(family, lambda1, lambda2) if log_base is None and lambda2 > 0 else None
         self.anchor = self._some_natural() if mode is None else mode
         self.bounds, self.signs = self._find_bounds()
-        self.centre = self._to_v(self.anchor) if mode is not None else self._find_mode()
-        eta = self._to_eta(self.centre)
-        slope = np.where(self.signs, eta - self.bounds, 1.0)
-        precision = max(lambda2, 0) * family.fisher_information(eta) * outer(slope, slope)
-        self.covariance = invert(precision + np.diag((self.signs != 0) | (mode is None)))
-        if np.isnan(self.covariance).any():
-            self.covariance = np.eye(self.k)
-        self.magnitude = np.abs(lambda1 * eta).sum()
-        self._rules: dict[int, Quadrature] = {}
+        centre = self._to_v(self.anchor) if mode is not None else self._find_mode()
+        self._whiten(self._to_eta(centre), guess=mode is None)
         if mode is None:
             self._require_decay()
+        if self.k > 1 and self.signs.any() and self._rules[0].error[0] > 1e-6:
+            # Logarithms smooth the domain's edge, but bend a ridge that is straight in η.
+            straight = copy(self)
+            straight.signs = np.zeros(self.k)
+            straight._whiten(self._to_eta(centre), guess=mode is None)
+            rule = straight._rules[0]
+            if np.isfinite(rule.log_total[0]) and rule.error[0] < self._rules[0].error[0]:
+                vars(self).update(vars(straight))
+
+    def _whiten(self, eta: Array, guess: bool) -> None:
+        """Centre the coordinates at η and integrate. If `guess`, h₀ may add unknown curvature."""
+        slope = np.where(self.signs, eta - self.bounds, 1.0)
+        precision = max(self.lambda2, 0) * self.family.fisher_information(eta) * outer(slope, slope)
+        self.covariance = invert(precision + np.diag((self.signs != 0) | guess))
+        if np.isnan(self.covariance).any():
+            self.covariance = np.eye(self.k)
+        self.centre, self.magnitude = self._to_v(eta), np.abs(self.lambda1 * eta).sum()
+        self._rules: dict[int, Quadrature] = {0: self._integrate(0)}
 
     def _some_natural(self) -> Array:
         if isinstance(self.family, CustomFamily):
@@ -150,12 +162,11 @@ class PriorIntegral:
 
     def _require_decay(self) -> None:
         """Refuse a prior whose mass is where only overflow or rounding ends the integral."""
-        rule = self._integrate(0)
+        rule = self._rules[0]
         away = np.abs(self._locate(rule.grid.points, 0)[0] - self._to_v(self.anchor))
         extreme = (away > np.where(self.signs, 25, 1e9)).any(axis=1)
         if np.isinf(rule.log_total[0]) or rule.masses[0, extreme].sum() > 1e-3:
             raise ImproperError("its integral does not converge")
-        self._rules[0] = rule
 
     def _factor(self, first: int) -> Array:
         """A square root of the covariance whose row `first` has only its first entry."""

@@ -1,6 +1,7 @@
 """Calling a user's functions of x or η, however they lay out their results."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ class Vectorized:
 
     The function may take the whole batch and return (n,), (n, k), (k, n) or a list of k arrays;
     or it may be written for one point, as `x[0] * x[1]` and `math.log(x)` are. The layout is the
-    first that gives each of some examples the same result in batches of two lengths.
+    first that gives each of some examples the same result in batches of two lengths. Points are
+    floats, unless they are whole and the function needs integers, as `table[x]` does.
     """
 
     def __init__(self, function: Any, examples: Array, name: str) -> None:
@@ -24,8 +26,10 @@ class Vectorized:
         if not callable(self.function):
             raise InvalidInputError(f"{name} must be a function, not {function!r}.")
         examples = examples[np.arange(13) * len(examples) // 13]
-        cause = None
-        for layout in LAYOUTS:
+        cause: Exception | None = None
+        casts = (False, True) if np.all(examples == np.round(examples)) else (False,)
+        for wants_integers, layout in product(casts, LAYOUTS):
+            self.wants_integers: bool = wants_integers
             self.layout: str = layout
             try:
                 many, fewer = self(examples), self(examples[:1:-1])
@@ -35,11 +39,14 @@ class Vectorized:
             if np.allclose(many[:1:-1], fewer, rtol=1e-9, atol=0, equal_nan=True):
                 self.width = many.shape[1]
                 return
-            raise InvalidInputError(f"{name} must treat each point by itself, as x**2 does.")
+            if examples.ndim == 1:  # of a vector, it may be meant for one point's own entries
+                raise InvalidInputError(f"{name} must treat each point by itself, as x**2 does.")
         raise InvalidInputError(f"{name} cannot be evaluated on the support: {cause!r}") from cause
 
     @quiet
     def __call__(self, points: Array) -> Array:
+        if self.wants_integers:
+            points = points.astype(np.int64)
         if self.layout == "one at a time":
             return np.array([np.ravel(self._one(point)) for point in points], dtype=float)
         result = self.function(points.T if self.layout == "transposed" else points)

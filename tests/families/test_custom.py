@@ -199,3 +199,18 @@ def test_fit_that_starts_towards_the_domains_edge():
 def test_moments_lost_to_rounding_are_refused():
     with pytest.raises(cj.BoundaryError, match="centred"):
         normal.fit(1e9 + np.random.default_rng(0).normal(size=100))
+
+
+def test_functions_of_whole_numbers_and_of_one_vector():
+    scores = np.array([0.0, 1, 2, 3])
+    family = cj.exponential_family(
+        lambda x: scores[x], range(4), lambda x: math.log(math.comb(3, x))
+    )
+    member, x = family.from_mean(0.9), [0, 2, 1.5, 7]
+    assert_allclose(member.logpdf(x), f.Binomial(3, 0.3).logpdf(x))
+    assert member.sample(2, rng=0).dtype == np.int64
+    spins = list(itertools.product([-1, 1], repeat=5))
+    ring = cj.exponential_family(lambda x: x * np.roll(x, 1), spins)
+    assert_allclose(
+        ring.log_partition([0.7] * 5), np.log(32 * (np.cosh(0.7) ** 5 + np.sinh(0.7) ** 5))
+    )

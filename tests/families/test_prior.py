@@ -204,3 +204,11 @@ def test_improper_lambda_is_refused(family, lambda1, lambda2):
 
 def test_proper_without_pseudo_rows():
     assert_allclose(ConjugateLaw(f.Gamma, [-2, 3], 0).mean(), [-0.5, -1 / 3], rtol=1e-7)
+
+
+@pytest.mark.parametrize(("mu", "count"), [(5, 1), (100, 1), (100, 5), (1e4, 1000)])
+def test_quantiles_along_a_straight_ridge(mu, count):
+    prior = prior_about(f.Normal(mu, 1), count)
+    rule = prior.integral().rule()
+    assert abs(rule.log_total - prior.log_normalizer()) <= rule.error
+    assert_mean(prior.sample(100_000, rng=0) <= prior.ppf(0.2), 0.2)
