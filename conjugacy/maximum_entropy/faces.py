@@ -1,0 +1,153 @@
+"""Where the targets lie: inside the states' convex hull, on one of its faces, or outside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from conjugacy.errors import InvalidInputError
+from conjugacy.families.arrays import Array, quiet
+from conjugacy.maximum_entropy.conflicts import conflict, narrow
+from conjugacy.maximum_entropy.dual import UnfinishedError
+from conjugacy.maximum_entropy.newton import FLAT, MAX_FACTORED, Run, Verdict, newton
+from conjugacy.maximum_entropy.table import FeatureTable, dense
+
+THRIFTY_ITERATIONS = 25
+MAX_ITERATIONS = 300
+
+
+@dataclass(frozen=True)
+class Face:
+    """The states that some distribution with the target moments can reach, and the run on them."""
+
+    states: Array  # positions in the whole table
+    table: FeatureTable
+    run: Run
+
+
+@quiet
+def solve_on_face(
+    table: FeatureTable, names: Sequence[str], tolerance: float, max_iterations: int | None
+) -> Face:
+    """Solve by Newton's method, dropping the states that the targets leave no mass for."""
+    limit = max_iterations or MAX_ITERATIONS
+    if table.is_large and _is_near_zero(table):
+        run = newton(table, tolerance, min(limit, THRIFTY_ITERATIONS), thrifty=True)
+        if run.verdict is Verdict.MET and not _exposed(table, run).any():
+            return Face(np.arange(len(table.log_base)), table, run)
+
+    table = table.centred()
+    least, greatest = table.ranges()
+    for i in np.flatnonzero(~np.isfinite(greatest - least))[:1]:
+        raise InvalidInputError(f"The features must be finite, but {names[i]} is not.")
+    for i in np.flatnonzero(_out_of_range(table, least, greatest))[:1]:
+        low, high = least[i] + table.targets[i], greatest[i] + table.targets[i]
+        raise conflict([i], names, table.targets, f": it ranges from {low:.12g} to {high:.12g}")
+    face = _reduce(table, tolerance, limit)
+    if face.run.verdict is Verdict.INFEASIBLE:
+        blame = np.abs(face.run.point.natural) * (greatest - least)
+        blame[(np.minimum(-least, greatest) <= table.rounding) & (greatest > least)] = np.inf
+
+        def is_infeasible(columns: Array) -> bool:
+            run = _reduce(table.columns(columns), tolerance, MAX_ITERATIONS).run
+            return run.verdict is Verdict.INFEASIBLE
+
+        raise conflict(narrow(np.argsort(-blame), is_infeasible), names, table.targets)
+    if face.run.verdict is Verdict.UNFINISHED:
+        raise UnfinishedError(
+            face.run.trace,
+            "Raise `max_iterations` or `tolerance`, or use statistics that are less nearly "
+            "collinear, such as orthogonal polynomials in place of powers.",
+        )
+    return face
+
+
+def _is_near_zero(table: FeatureTable) -> bool:
+    """Whether the table can go without centring, which would copy it."""
+    some = table.features[:: max(len(table.log_base) // 256, 1)]
+    return bool((np.abs(table.shift) <= 100 * some.std(axis=0)).all())
+
+
+def _out_of_range(table: FeatureTable, least: Array, greatest: Array) -> Array:
+    return np.maximum(least, -greatest) > table.rounding
+
+
+def _reduce(table: FeatureTable, tolerance: float, max_iterations: int) -> Face:
+    """Alternate solving and dropping states, until λ no longer recedes."""
+    states = np.arange(len(table.log_base))
+    while True:
+        dying = _off_extremes(table)
+        if not dying.any() or dying.all():
+            run = newton(table, tolerance, max_iterations)
+            if run.verdict is Verdict.RECEDING:
+                masses = table.probabilities(run.point)
+                dying = (run.changes - masses @ run.changes < -0.01) & (masses < 1e-6)
+                if not dying.any():
+                    raise UnfinishedError(run.trace, "The targets are too near the boundary.")
+            elif run.verdict is not Verdict.MET or not (dying := _exposed(table, run)).any():
+                return Face(states, table, run)
+        states, table = states[~dying], table.states(~dying)
+
+
+def _exposed(table: FeatureTable, run: Run) -> Array:
+    """The states of negligible mass that should have none, which a long step can leave unnoticed.
+
+    They are those that fall short of the targets along a direction in which all the heavy states
+    meet them exactly, and no state exceeds them.
+    """
+    k = len(table.targets)
+    light = table.probabilities(run.point) < 1e-11
+    exposed = np.zeros(len(light), dtype=bool)
+    if not light.any() or not 0 < k <= MAX_FACTORED:
+        return exposed
+    heavy = np.flatnonzero(~light)
+    for rows in (heavy[:: max(len(heavy) // (20 * k), 1)], heavy):  # a few usually span the space
+        flat = _flat_directions(table.states(rows))
+        if not flat.size:
+            return exposed
+    offsets = table.features[light] @ flat - table.shift @ flat
+    noise = 1e-7 * (abs(table.features[light]) @ np.abs(flat)).max(axis=1, keepdims=True)
+    offsets[np.abs(offsets) <= noise + table.rounding @ np.abs(flat)] = 0
+    if not offsets.any():
+        return exposed
+    offsets /= np.abs(offsets).max(axis=1, keepdims=True).clip(1e-300)
+    offsets, kinds = np.unique(offsets.round(12), axis=0, return_inverse=True)
+    n, m = offsets.shape
+    # Each state's shortfall counts up to 1, so at the optimum it is 1 wherever it can be positive.
+    best = linprog(
+        np.append(np.zeros(m), -np.ones(n)),
+        A_ub=sparse.hstack([sparse.csr_array(offsets), sparse.eye_array(n)]),
+        b_ub=np.zeros(n),
+        bounds=[(-1e4, 1e4)] * m + [(0, 1)] * n,
+    )
+    exposed[light] = best.x[m:][kinds] > 0.5
+    return exposed
+
+
+def _flat_directions(table: FeatureTable) -> Array:
+    """Directions (k, m) in which every state's statistics equal the targets."""
+    uniform = replace(table, log_base=np.zeros(len(table.log_base)))
+    point = uniform.dual(np.zeros(len(table.targets)))
+    offset = np.where(np.abs(point.gradient) > table.rounding, point.gradient, 0)
+    scatter = uniform.covariance(point) + np.outer(offset, offset)
+    scales = np.sqrt(np.diag(scatter))
+    scales = np.where(scales > 0, scales, 1)
+    values, vectors = np.linalg.eigh(scatter / scales / scales[:, None])
+    return vectors[:, values < FLAT] / scales[:, None]
+
+
+def _off_extremes(table: FeatureTable) -> Array:
+    """The states ruled out by a target that is its statistic's least or greatest value."""
+    least, greatest = table.ranges()
+    varies = greatest - least > 2 * table.rounding
+    signs = (np.abs(least) <= table.rounding) * 1.0 - (np.abs(greatest) <= table.rounding)
+    ruled_out = np.zeros(len(table.log_base), dtype=bool)
+    at_zero = varies & (signs != 0) & (table.targets == 0)  # empty cells, which may be many
+    if at_zero.any():
+        ruled_out |= table.features @ (signs * at_zero) > 0
+    for i in np.flatnonzero(varies & (signs != 0) & ~at_zero):
+        column = dense(table.features[:, [i]])[:, 0] - table.shift[i]
+        ruled_out |= signs[i] * column > table.rounding[i]
+    return ruled_out

@@ -1,0 +1,169 @@
+"""Passes over a table of states by statistics, dense or sparse."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import ThreadpoolController
+
+from conjugacy.families.arrays import Array, quiet
+from conjugacy.maximum_entropy.dual import Point
+from conjugacy.resources import thread_map
+
+BLOCK = 2**16  # entries that stay in the cache while they are scaled and multiplied
+PIECES = 4  # fixed, so that sums do not depend on the number of cores
+THREADED = 2**21  # entries
+
+
+def dense(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    """The statistics (n, k) and log base weights (n,) of n states, with targets ψ (k,).
+
+    `features` may have had ψ taken off already, leaving `shift` to be taken off in each pass.
+    """
+
+    features: Any
+    log_base: Array
+    targets: Array
+    shift: Array
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.features)
+
+    @cached_property
+    def rounding(self) -> Array:
+        """How far each moment may miss through rounding alone."""
+        return 2e-15 * np.abs(self.targets) + 1e-13 * np.abs(self.shift)
+
+    def centred(self) -> Self:
+        """The same table about its targets, which keeps the digits of statistics far from zero."""
+        if self.is_sparse or not self.shift.any():
+            return self
+        return type(self)(self.features - self.shift, self.log_base, self.targets, 0 * self.shift)
+
+    def states(self, kept: Array) -> Self:
+        return type(self)(self.features[kept], self.log_base[kept], self.targets, self.shift)
+
+    def columns(self, kept: Array) -> Self:
+        features = self.features[:, kept]
+        return type(self)(features, self.log_base, self.targets[kept], self.shift[kept])
+
+    def ranges(self) -> tuple[Array, Array]:
+        """The least and greatest t(x) - ψ of each statistic."""
+        least, greatest = self.features.min(axis=0), self.features.max(axis=0)
+        return dense(least) - self.shift, dense(greatest) - self.shift
+
+    @property
+    def is_large(self) -> bool:
+        """Whether passes are compiled and threaded."""
+        return not self.is_sparse and self.features.size >= THREADED
+
+    def _by_pieces[R](self, read: Callable[[Any, slice], R]) -> list[R]:
+        """What `read(features, rows)` finds in each piece of the table."""
+        n = len(self.log_base)
+        count = min(PIECES, n) if self.is_large else 1
+        pieces = [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
+        if count == 1:
+            return [read(self.features, pieces[0])]
+        return thread_map(quiet(lambda rows: read(self.features[rows], rows)), pieces)
+
+    def _sum_of_blocks(self, read: Callable[[Array], Array], point: Point) -> Array:
+        """The sum of `read` over blocks of √p(x) (t(x) - E t), for a dense table."""
+        roots, mean = np.sqrt(self.probabilities(point)), point.gradient + self.shift
+        length = max(BLOCK // max(len(mean), 1), 256)
+
+        def piece(features: Array, rows: slice) -> Array:
+            total = 0.0
+            for first in range(0, len(features), length):
+                scaled = features[first : first + length] - mean
+                scaled *= roots[rows][first : first + length, None]
+                total += read(scaled)
+            return total
+
+        with self.own_threads():
+            return sum(self._by_pieces(piece))
+
+    def own_threads(self) -> AbstractContextManager:
+        """Keep BLAS's threads, which spin while idle, from competing with those of the passes."""
+        return _thread_pools().limit(limits=1, user_api="blas") if self.is_large else nullcontext()
+
+    @quiet
+    def dual(self, natural: Array) -> Point:
+        """The dual and its gradient."""
+        scores = np.empty(len(self.log_base))
+
+        def read(features: Any, rows: slice) -> tuple[float, float, Array]:
+            if self.is_large and features.flags.c_contiguous:
+                from conjugacy.maximum_entropy.fused import tilted_sums  # Numba is slow to import
+
+                sums = np.zeros(len(natural))
+                arguments = (self.log_base[rows], np.array(natural), scores[rows], sums)
+                return *tilted_sums(features, *arguments), sums
+            scores[rows] = features @ natural
+            exponents = scores[rows] + self.log_base[rows]
+            top = exponents.max()
+            masses = np.exp(exponents - top)
+            return top, masses.sum(), masses @ features
+
+        tops, totals, sums = map(np.array, zip(*self._by_pieces(read), strict=True))
+        shares = np.exp(tops - tops.max())
+        total, offset = shares @ totals, natural @ self.shift
+        value = tops.max() + np.log(total) - offset
+        scores -= offset
+        return Point(natural, value, shares @ sums / total - self.shift, scores)
+
+    def probabilities(self, point: Point) -> Array:
+        masses = np.exp(point.scores + self.log_base - point.value)
+        return masses / masses.sum()
+
+    def covariance(self, point: Point) -> Array:
+        """Cov t(x), the dual's Hessian: (k, k)."""
+        mean = point.gradient + self.shift
+        if self.is_sparse:
+            weighted = self.features.multiply(self.probabilities(point)[:, None])
+            second = dense(self.features.T @ weighted)
+            return _without_constants(second - np.outer(mean, mean), 1e-13 * mean**2)
+        covariance = self._sum_of_blocks(lambda scaled: scaled.T @ scaled, point)
+        return _without_constants(covariance, np.square(1e-13 * mean))
+
+    def sampled_covariance(self, point: Point, size: int) -> Array:
+        """An estimate of `covariance` from a systematic sample of the states."""
+        levels = (np.arange(size) + 0.5) / size
+        rows = np.cumsum(self.probabilities(point)).searchsorted(levels)
+
+        def scatter(part: Array) -> Array:
+            centred = self.features[part]
+            centred -= point.gradient + self.shift
+            return centred.T @ centred
+
+        return (
+            sum(thread_map(scatter, np.array_split(rows, -(-size * len(self.shift) // BLOCK))))
+            / size
+        )
+
+    def variances(self, point: Point) -> Array:
+        """The diagonal of `covariance`."""
+        if not self.is_sparse:
+            return self._sum_of_blocks(lambda scaled: np.square(scaled).sum(axis=0), point)
+        mean = point.gradient + self.shift
+        variances = self.probabilities(point) @ self.features.power(2) - mean**2
+        return np.where(variances > 1e-13 * mean**2, variances, 0.0)
+
+
+def _without_constants(covariance: Array, noise: Array) -> Array:
+    varies = np.diag(covariance) > noise
+    return covariance * np.outer(varies, varies)
