@@ -27,6 +27,7 @@ _HOMES = {
     "sample": "inference.sampling",
     "marginalize": "inference.reduction",
     "explain": "inference.explanation",
+    "check": "checking",
 }
 
 __all__ = [

@@ -1,0 +1,43 @@
+"""ArviZ's convergence diagnostics, beside the exact moments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conjugacy.checking.draws import Draws, group_of
+from conjugacy.checking.scores import Exact, rows
+
+MAX_DIAGNOSED = 200  # elements of one variable, evenly spaced; each costs milliseconds
+MIN_LENGTH = 4  # of a chain, for ArviZ
+COLUMNS = ["variable", "exact_mean", "mean", "exact_sd", "sd", "ess", "r_hat"]
+
+
+def summarise(draws: Draws, exact: Mapping[str, Exact]) -> pd.DataFrame:
+    """A row an element. What is not known is NaN."""
+    from arviz_stats.base import array_stats
+
+    tables = []
+    for name, values in draws.values.items():
+        flat = rows(values)
+        table = pd.DataFrame(np.nan, draws.labels[name], COLUMNS).assign(variable=name)
+        table["mean"], table["sd"] = flat.mean(1), flat.std(1)
+        if name in exact:
+            table["exact_mean"], table["exact_sd"] = exact[name].mean, exact[name].sd
+        moving = np.flatnonzero(np.ptp(flat, axis=1) > 0)
+        chosen = moving[:: -(-len(moving) // MAX_DIAGNOSED) or 1]
+        ess, r_hat = np.full((2, len(flat)), np.nan)
+        if len(chosen) and draws.length >= MIN_LENGTH:
+            series = flat[chosen].reshape(-1, draws.chains, draws.length)
+            ess[chosen] = array_stats.ess(series)
+            if draws.chains > 1:
+                r_hat[chosen] = array_stats.rhat(series)
+        tables.append(table.assign(ess=ess, r_hat=r_hat))
+    return pd.concat(tables) if tables else pd.DataFrame(columns=COLUMNS)
+
+
+def count_divergences(idata: Any) -> int | None:
+    """None where the sampler has no such notion."""
+    stats = group_of(idata, "sample_stats")
+    return int(stats["diverging"].sum()) if stats is not None and "diverging" in stats else None

@@ -1,0 +1,157 @@
+"""Read a sampler's draws, and find those that the model rules out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from conjugacy.algebra import matrices
+from conjugacy.algebra.expressions import Points
+from conjugacy.checking.scores import rows
+from conjugacy.errors import InvalidInputError
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.discrete import discrete_bounds
+from conjugacy.graph.variables import describe_variable
+from conjugacy.inference.trees import Labels
+from conjugacy.messages.factors import Support
+
+SLACK = 1e-5  # in a constraint such as a sum; enough for single precision
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The free variables' values at 64 bits, with the chains end to end as the last axis."""
+
+    values: dict[str, np.ndarray]
+    labels: dict[str, list[str]]
+    chains: int
+    length: int
+    single: frozenset[str] = field(default_factory=frozenset)  # stored in single precision
+
+    @property
+    def count(self) -> int:
+        return self.chains * self.length
+
+    def keeping(self, values: Mapping[str, np.ndarray]) -> "Draws":
+        return replace(self, values=dict(values))
+
+    def at(self, index: Any) -> dict[str, np.ndarray]:
+        return {name: value[..., index] for name, value in self.values.items()}
+
+    def as_stored(self, name: str, index: Any = slice(None)) -> np.ndarray:
+        """At the sampler's own precision, with the points first."""
+        values = np.moveaxis(self.values[name][..., index], -1, 0)
+        return np.ascontiguousarray(values, np.float32 if name in self.single else float)
+
+    def thinned(self, most: float) -> np.ndarray:
+        """The positions of at most so many points, evenly spaced in each chain."""
+        length = int(np.clip(most // self.chains, 1, self.length))
+        within = np.arange(length) * self.length // length
+        return (np.arange(self.chains)[:, None] * self.length + within).ravel()
+
+
+def group_of(idata: Any, name: str) -> xr.Dataset | None:
+    if isinstance(idata, xr.DataTree) and name in idata.children:
+        return idata[name].to_dataset()
+    return None
+
+
+def _posterior(idata: Any) -> xr.Dataset:
+    found = group_of(idata, "posterior")
+    if found is None and isinstance(idata, xr.DataTree | xr.Dataset) and idata.data_vars:
+        found = idata.to_dataset() if isinstance(idata, xr.DataTree) else idata
+    if found is None:
+        raise InvalidInputError(
+            "check needs a DataTree with a posterior group, such as pm.sample returns, but this "
+            f"{type(idata).__name__} has none. arviz.from_dict makes one from arrays."
+        )
+    if not (found.sizes.get("chain") and found.sizes.get("draw")):
+        raise InvalidInputError(
+            f"The posterior needs chain and draw dimensions, not empty; it has {dict(found.sizes)}."
+        )
+    return found
+
+
+def _aligned(array: xr.DataArray, name: str, labels: Labels) -> xr.DataArray:
+    """With its dims and their labels in the model's order, where it has the model's."""
+    if not {"chain", "draw"} <= set(array.dims):
+        raise InvalidInputError(f"The draws of {name!r} lack a chain or a draw dimension.")
+    dims = list(labels.dims.get(name, ()))
+    if set(array.dims) != {*dims, "chain", "draw"}:
+        return array.transpose(..., "chain", "draw")
+    for dim in dims:
+        own, wanted = list(array[dim].values), list(labels.coords.get(dim, ()))
+        if own != wanted and len(set(own)) == len(wanted) == len(own) and set(own) == set(wanted):
+            array = array.isel({dim: array.get_index(dim).get_indexer(wanted)})
+    return array.transpose(*dims, "chain", "draw")
+
+
+def read_draws(idata: Any, data: Binding) -> Draws:
+    posterior, labels = _posterior(idata), Labels.of(data, with_rows=False)
+    chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
+    values, single = {}, set()
+    for name in [name for name in data.graph.free if name in posterior.data_vars]:
+        array, shape = _aligned(posterior[name], name, labels).values, data.shape(name)
+        if array.shape[:-2] != shape:
+            raise InvalidInputError(
+                f"A draw of {name!r} has shape {array.shape[:-2]}, but in the model it has shape "
+                f"{shape}. Are these draws of another model, or of other data?"
+            )
+        if array.dtype.kind not in "biuf":
+            raise InvalidInputError(f"The draws of {name!r} are {array.dtype}, not numbers.")
+        if array.dtype == np.float32:
+            single.add(name)
+        values[name] = np.ascontiguousarray(array, float).reshape(*shape, chains * length)
+    names = {name: labels.elements(name, data.shape(name)) for name in values}
+    return Draws(values, names, chains, length, frozenset(single))
+
+
+def _outside(data: Binding, name: str, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Whether each element of each draw breaks a constraint. A value may round to its bound."""
+    graph, x = data.graph, values[name]
+    variable = describe_variable(graph, name)
+    if variable.support == Support.DISCRETE:
+        low, high = discrete_bounds(data, name) or (np.array(-np.inf), np.array(np.inf))
+        return (x != np.round(x)) | (x < low[..., None]) | (x > high[..., None])
+    bad = np.zeros(x.shape, bool)
+    if variable.support in (Support.POSITIVE, Support.UNIT, Support.SIMPLEX):
+        bad |= (x < 0) | ((x > 1) & (variable.support == Support.UNIT))
+    if variable.support == Support.SIMPLEX:
+        bad |= np.abs(x.sum(-2, keepdims=True) - 1) > SLACK
+        if (x == 0).any():  # which has no unconstrained value
+            return bad
+    if variable.support == Support.MATRIX:
+        stacked = np.moveaxis(x, -1, 0)
+        bad |= np.moveaxis(np.isnan(matrices.cholesky(stacked)), 0, -1)
+    transform, rv = graph.transforms[name], graph.model.named_vars[name]
+    if transform is not None and graph.parents(name) & {*graph.free} <= {*values}:
+        # Only values in the support survive the way through their transform and back.
+        there = transform.forward(rv, *rv.owner.inputs)
+        both = graph.lower_new([there, transform.backward(there, *rv.owner.inputs)])
+        free, back = (data.evaluate(each, Points(data, values)) for each in both)
+        changed = ~(np.abs(back - x) <= SLACK * np.maximum(np.abs(rows(x)).max(0), 1e-8))
+        bad |= changed & ~np.isinf(rows(free)).any(0)
+    return bad
+
+
+def sift(draws: Draws, data: Binding) -> tuple[Draws, dict[str, str]]:
+    """The variables whose draws are all possible, and for each of the others its first fault."""
+    kept, faults = {}, {}
+    for name, values in draws.values.items():
+        bad, what = ~np.isfinite(values), "not finite"
+        if not bad.any() and values.size:
+            with np.errstate(all="ignore"):
+                bad, what = _outside(data, name, {**kept, name: values}), "outside its support"
+        if bad.any():
+            point, element = np.argwhere(rows(bad).T)[0]
+            faults[name] = (
+                f"{rows(bad).any(0).sum():,} of its draws are {what}; the first is "
+                f"{draws.labels[name][element]} = {rows(values)[element, point]:.6g} at chain "
+                f"{point // draws.length}, draw {point % draws.length}"
+            )
+        else:
+            whole = describe_variable(data.graph, name).support == Support.DISCRETE
+            kept[name] = values.astype(np.int64) if whole else values
+    return draws.keeping(kept), faults
