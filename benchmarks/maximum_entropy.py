@@ -25,7 +25,7 @@ def problem(correlation: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ours(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return cj.maxent(features, targets).natural
+    return cj.maxent(features, targets, tolerance=GOAL).natural
 
 
 def lbfgs(features: np.ndarray, targets: np.ndarray) -> np.ndarray:

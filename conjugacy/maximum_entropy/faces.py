@@ -11,7 +11,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.maximum_entropy.conflicts import conflict, narrow
 from conjugacy.maximum_entropy.dual import UnfinishedError
-from conjugacy.maximum_entropy.newton import FLAT, MAX_FACTORED, Run, Verdict, newton
+from conjugacy.maximum_entropy.newton import BOUNDARY, FLAT, MAX_FACTORED, Run, Verdict, newton
 from conjugacy.maximum_entropy.table import FeatureTable, dense
 
 THRIFTY_ITERATIONS = 25
@@ -98,7 +98,7 @@ def _exposed(table: FeatureTable, run: Run) -> Array:
     meet them exactly, and no state exceeds them.
     """
     k = len(table.targets)
-    light = table.probabilities(run.point) < 1e-11
+    light = table.probabilities(run.point) < 1e-7
     exposed = np.zeros(len(light), dtype=bool)
     if not light.any() or not 0 < k <= MAX_FACTORED:
         return exposed
@@ -135,7 +135,10 @@ def _flat_directions(table: FeatureTable) -> Array:
     scales = np.sqrt(np.diag(scatter))
     scales = np.where(scales > 0, scales, 1)
     values, vectors = np.linalg.eigh(scatter / scales / scales[:, None])
-    return vectors[:, values < FLAT] / scales[:, None]
+    flat = vectors[:, values < FLAT] / scales[:, None]
+    # The scatter holds the square of the targets' distance, and so hides a small one.
+    is_met = np.abs(offset @ flat) <= BOUNDARY + table.rounding @ np.abs(flat)
+    return flat if is_met.all() else flat[:, :0]
 
 
 def _off_extremes(table: FeatureTable) -> Array:

@@ -21,7 +21,7 @@ from conjugacy.maximum_entropy.dual import Point, Settings, follow, steepest_des
 from conjugacy.maximum_entropy.faces import solve_on_face
 from conjugacy.maximum_entropy.result import MaxEnt
 from conjugacy.maximum_entropy.scaling import iterative_scaling
-from conjugacy.maximum_entropy.table import FeatureTable, dense
+from conjugacy.maximum_entropy.table import FeatureTable, dense, one_blas_thread
 from conjugacy.resources import require_memory
 
 SMALL_SPARSE = 2**18  # entries; a smaller table is quicker dense, and can be centred
@@ -68,6 +68,7 @@ class TableFamily(CustomFamily):
         self.features, self.log_weights, self.names = features, log_weights, list(names)
         self.name, self.support = "maximum-entropy family", support
         self.n_statistics, self.event_shape = features.shape[1], support.states.shape[1:]
+        self.on_integers = bool((support.states == support.states.round()).all())
         self._last = self._log_partition = None
 
     @cached_property
@@ -161,7 +162,7 @@ class TableFamily(CustomFamily):
         table, allowed = self._table(targets)
         by_newton = settings.method == "newton"
         newton_settings = settings if by_newton else Settings()
-        with table.own_threads():
+        with one_blas_thread():
             face = solve_on_face(
                 table, self.names, newton_settings.exact_tolerance, newton_settings.max_iterations
             )

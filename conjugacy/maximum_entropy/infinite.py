@@ -125,7 +125,7 @@ class InfiniteProblem:
         order = np.argsort(growth, kind="stable")
         for count in range(len(order) - 1, 0, -1):
             natural, kept = np.zeros(len(order)), order[:count]
-            slower = self.select(kept)
+            slower = self.select(kept.tolist())
             with suppress(ImproperError):
                 natural[kept], outcome, _ = slower._search(targets[kept], slower.family.start)
                 if outcome == Outcome.MATCHED:

@@ -1,7 +1,7 @@
 """Statistics that are products of two-valued variables, as in Ising models and their kin."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import Self
 
@@ -71,11 +71,11 @@ class Interactions:
     def __call__(self, x: ArrayLike) -> Array:
         """The statistics (..., k) of states (..., n_variables)."""
         x = as_events(x, (self.n_variables,))
-        require_memory(16.0 * x[..., 0].size * len(self), "The statistics", "Pass fewer rows.")
-        padded = np.concatenate([x.T, np.ones((1, *x.T.shape[1:]))])
-        products = padded[self.members[:, 0]]
-        for column in self.members.T[1:]:
-            products *= padded[column]
+        require_memory(8.0 * x[..., 0].size * len(self), "The statistics", "Pass fewer rows.")
+        variables = np.ascontiguousarray(x.T)
+        products = np.empty((len(self), *variables.shape[1:]))
+        for index, term in enumerate(self.terms):  # a term at a time stays in the cache
+            products[index] = reduce(np.multiply, (variables[i] for i in term))
         return products.T
 
     def select(self, columns: Iterable[int]) -> "Interactions":

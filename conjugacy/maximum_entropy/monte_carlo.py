@@ -17,6 +17,7 @@ from conjugacy.maximum_entropy.interactions import Interactions
 from conjugacy.maximum_entropy.result import Solution
 from conjugacy.maximum_entropy.simulation import Batch, Simulator
 from conjugacy.maximum_entropy.stochastic_newton import covariance_size, match_by_simulation
+from conjugacy.maximum_entropy.table import one_blas_thread
 
 DRAWS = 1000  # from each chain, for a member that was not fitted
 
@@ -76,7 +77,8 @@ class InteractionFamily(Family):
         return statistics, np.full(len(statistics), 1 / len(statistics))
 
     def solve(self, targets: Array, settings: Settings) -> "SimulatedMaxEnt":
-        fit = match_by_simulation(self.interactions, self.names, targets, settings)
+        with one_blas_thread():
+            fit = match_by_simulation(self.interactions, self.names, targets, settings)
         member = SimulatedMaxEnt(self, fit.natural, fit.thinning).solved(targets, fit.trace)
         member.batch, member.natural_errors = fit.batch, fit.natural_errors
         return member

@@ -102,8 +102,10 @@ class _Hessians:
         if self.is_stale:
             self.secants = []
             if self.may_sample:
-                rows = SAMPLED_ROWS * len(point.natural) // (1 if self.decrement < 0.1 else 4)
-                self.curvature = _factored(self.table.sampled_covariance(point, rows), self.table)
+                rows = SAMPLED_ROWS * len(point.natural) // (1 if self.decrement < 0.1 else 5)
+                self.curvature = _factored(
+                    self.table.sampled_covariance(point, rows), self.table, rows
+                )
                 self.may_sample = self.curvature.full_rank
             if not self.may_sample:
                 self.curvature = _curvature(self.table, point)
@@ -193,10 +195,13 @@ def _scales(spreads: Array, gradient: Array, table: FeatureTable) -> Array:
     return np.where(spreads > 0, spreads, errors)
 
 
-def _factored(covariance: Array, table: FeatureTable) -> Curvature:
+def _factored(covariance: Array, table: FeatureTable, n_sampled: float = np.inf) -> Curvature:
     spreads = np.sqrt(np.diag(covariance))
     divisors = np.where(spreads > 0, spreads, np.inf)
     values, vectors = np.linalg.eigh(covariance / divisors / divisors[:, None])
+    # Within Marchenko and Pastur's band, a sample's correlations are more chance than signal.
+    if (np.abs(np.sqrt(np.abs(values)) - 1) < 1.4 * np.sqrt(len(values) / n_sampled)).all():
+        values = np.ones(len(values))
 
     def step(gradient: Array) -> Array:
         scales = _scales(spreads, gradient, table)

@@ -57,7 +57,8 @@ class Batch:
         return standard_error(self.chain_means)
 
     def covariance(self, size: int) -> Array:
-        centred = self.statistics(size) - self.mean
+        centred = self.statistics(size)
+        centred -= self.mean
         return centred.T @ centred / len(centred)
 
 

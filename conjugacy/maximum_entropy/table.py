@@ -1,7 +1,7 @@
 """Passes over a table of states by statistics, dense or sparse."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Self
@@ -26,6 +26,11 @@ def dense(matrix: Any) -> Array:
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Keep BLAS's threads, which spin while idle, from competing with our own."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -94,12 +99,8 @@ class FeatureTable:
                 total += read(scaled)
             return total
 
-        with self.own_threads():
+        with one_blas_thread():
             return sum(self._by_pieces(piece))
-
-    def own_threads(self) -> AbstractContextManager:
-        """Keep BLAS's threads, which spin while idle, from competing with those of the passes."""
-        return _thread_pools().limit(limits=1, user_api="blas") if self.is_large else nullcontext()
 
     @quiet
     def dual(self, natural: Array) -> Point:
@@ -112,7 +113,8 @@ class FeatureTable:
 
                 sums = np.zeros(len(natural))
                 arguments = (self.log_base[rows], np.array(natural), scores[rows], sums)
-                return *tilted_sums(features, *arguments), sums
+                top, total = tilted_sums(features, *arguments)
+                return top, total, sums
             scores[rows] = features @ natural
             exponents = scores[rows] + self.log_base[rows]
             top = exponents.max()

@@ -171,7 +171,7 @@ def test_a_boundary_that_no_margin_shows():
     np.testing.assert_allclose(fit.probabilities, counts / counts.sum(), rtol=1e-7)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 412])
 def test_verdicts_agree_with_linear_programming(seed):
     rng = np.random.default_rng(seed)
     n, k = rng.integers(4, 14), rng.integers(2, 7)
@@ -247,3 +247,13 @@ def test_an_unfinished_run_raises_and_keeps_its_trace(method):
 def test_bad_input(arguments, options, message):
     with pytest.raises(cj.InvalidInputError, match=message):
         cj.maxent(*arguments, **options)
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-8, 1e-9])
+def test_targets_just_inside_and_just_outside_an_edge(gap):
+    features = np.column_stack([FACES, FACES**2])
+    fit = cj.maxent(features, [3.25, 10.75 + gap])
+    assert not fit.on_boundary
+    assert fit.probabilities @ ((FACES - 3) * (FACES - 4)) == pytest.approx(gap, rel=0.01, abs=0)
+    with pytest.raises(cj.InfeasibleError):
+        cj.maxent(features, [3.25, 10.75 - gap])

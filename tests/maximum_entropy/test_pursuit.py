@@ -1,3 +1,5 @@
+from importlib.resources import files
+
 import numpy as np
 import pytest
 from scipy import sparse, stats
@@ -81,3 +83,13 @@ def test_a_candidate_with_no_maximiser_is_skipped():
 def test_an_unknown_initial_statistic():
     with pytest.raises(cj.InvalidInputError, match="not a candidate"):
         pursue_features(np.eye(3), [0, 1], initial=["z"])
+
+
+def test_cosines_find_both_modes_of_old_faithful():
+    table = files("conjugacy.models") / "data" / "faithful.csv"
+    minutes = np.genfromtxt(str(table), delimiter=",", names=True)["eruptions"]
+    basis = [lambda x, j=j: np.cos(j * np.pi * (x - 1) / 5) for j in range(1, 9)]
+    model = pursue_features(basis, minutes, support=(1, 6)).model
+    short, between, long = model.pdf([2.0, 3.0, 4.4])
+    assert min(short, long) > 5 * between
+    assert stats.kstest(minutes, model.cdf).pvalue > 0.05
