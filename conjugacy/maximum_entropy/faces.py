@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.maximum_entropy.conflicts import conflict, narrow
-from conjugacy.maximum_entropy.dual import UnfinishedError
+from conjugacy.maximum_entropy.dual import UnfinishedError, standardized_error
 from conjugacy.maximum_entropy.newton import BOUNDARY, FLAT, MAX_FACTORED, Run, Verdict, newton
 from conjugacy.maximum_entropy.table import FeatureTable, dense
 
@@ -35,7 +35,9 @@ def solve_on_face(
     limit = max_iterations or MAX_ITERATIONS
     if table.is_large and _is_near_zero(table):
         run = newton(table, tolerance, min(limit, THRIFTY_ITERATIONS), thrifty=True)
-        if run.verdict is Verdict.MET and not _exposed(table, run).any():
+        if run.verdict is Verdict.MET and not (
+            _is_blurred(table, run) or _exposed(table, run).any()
+        ):
             return Face(np.arange(len(table.log_base)), table, run)
 
     table = table.centred()
@@ -81,6 +83,8 @@ def _reduce(table: FeatureTable, tolerance: float, max_iterations: int) -> Face:
         dying = _off_extremes(table)
         if not dying.any() or dying.all():
             run = newton(table, tolerance, max_iterations)
+            if not table.is_sparse and _is_blurred(table, run):
+                run = _orthogonalized(table, tolerance, max_iterations) or run
             if run.verdict is Verdict.RECEDING:
                 masses = table.probabilities(run.point)
                 dying = (run.changes - masses @ run.changes < -0.01) & (masses < 1e-6)
@@ -89,6 +93,38 @@ def _reduce(table: FeatureTable, tolerance: float, max_iterations: int) -> Face:
             elif run.verdict is not Verdict.MET or not (dying := _exposed(table, run)).any():
                 return Face(states, table, run)
         states, table = states[~dying], table.states(~dying)
+
+
+def _is_blurred(table: FeatureTable, run: Run) -> bool:
+    """Whether the Hessian, which squares the table, may have lost a direction that is in it."""
+    if run.verdict is not Verdict.MET or run.weak is None:
+        return run.verdict is Verdict.UNFINISHED
+    return bool(run.weak.size) and np.ptp(table.features @ run.weak, axis=0).max() > 1e-11
+
+
+def _orthogonalized(table: FeatureTable, tolerance: float, max_iterations: int) -> Run | None:
+    """Solve a centred table in an orthonormal basis, where high powers no longer look alike."""
+    sizes = np.abs(table.features).max(axis=0)
+    sizes[sizes <= table.rounding] = np.inf
+    scaled = table.features / sizes
+    basis, lengths, turn = np.linalg.svd(scaled, full_matrices=False)
+    noise = np.abs(turn) @ (1e-16 + table.rounding / sizes)
+    kept = lengths / np.sqrt(len(scaled)) > 100 * noise
+    back = turn[kept].T / lengths[kept] / sizes[:, None]
+    zeros = np.zeros(kept.sum())
+    run = newton(
+        FeatureTable(basis[:, kept], table.log_base, zeros, zeros), tolerance, max_iterations
+    )
+    if run.verdict is not Verdict.MET:
+        return None
+    trace = replace(run.trace, natural=[back @ natural for natural in run.trace.natural])
+    trace.error = [float(np.abs(table.dual(natural).gradient).max()) for natural in trace.natural]
+    masses = table.probabilities(run.point)
+    point = replace(run.point, natural=trace.natural[-1], gradient=masses @ table.features)
+    spreads = np.sqrt(masses @ np.square(scaled)) * np.where(sizes < np.inf, sizes, 0)
+    if standardized_error(point.gradient, spreads, table.rounding) > tolerance:
+        return None
+    return replace(run, point=point, trace=trace, spreads=spreads)
 
 
 def _exposed(table: FeatureTable, run: Run) -> Array:

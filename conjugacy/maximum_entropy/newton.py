@@ -35,6 +35,7 @@ class Run:
     trace: Trace
     spreads: Array  # the statistics' standard deviations
     changes: Array  # in each state's score, by the last step
+    weak: Array  # as in `Curvature`
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Curvature:
 
     spreads: Array
     step: Callable[[Array], Array]
-    full_rank: bool = False
+    weak: Array = None  # directions (k, m) in which the statistics hardly vary, if known
 
 
 @quiet
@@ -81,7 +82,7 @@ def newton(
             decrement = hessians.learn(previous, point, length)
             continue
         break
-    return Run(verdict, point, trace, hessians.curvature.spreads, changes)
+    return Run(verdict, point, trace, hessians.curvature.spreads, changes, hessians.curvature.weak)
 
 
 class _Hessians:
@@ -106,7 +107,7 @@ class _Hessians:
                 self.curvature = _factored(
                     self.table.sampled_covariance(point, rows), self.table, rows
                 )
-                self.may_sample = self.curvature.full_rank
+                self.may_sample = not self.curvature.weak.size
             if not self.may_sample:
                 self.curvature = _curvature(self.table, point)
         return self.curvature
@@ -211,4 +212,4 @@ def _factored(covariance: Array, table: FeatureTable, n_sampled: float = np.inf)
         along[(values < FLAT) & (np.abs(along) < noise)] = 0.0
         return -(vectors @ (along / np.maximum(values, FLAT))) / scales
 
-    return Curvature(spreads, step, bool(values.min(initial=1) > 1e3 * FLAT))
+    return Curvature(spreads, step, vectors[:, values < 1e3 * FLAT] / divisors[:, None])

@@ -9,6 +9,7 @@ from scipy import sparse
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, as_floats, quiet
 from conjugacy.families.custom import CustomFamily, exponential_family
+from conjugacy.families.family import Member
 from conjugacy.families.law import require_within
 from conjugacy.families.measure import TableSum
 from conjugacy.families.statistics import Statistics
@@ -69,6 +70,10 @@ def pose(
     if method == "monte_carlo":
         raise InvalidInputError('method="monte_carlo" needs `Interactions`, and no `support`.')
 
+    if isinstance(features, type) and issubclass(features, Member):
+        raise InvalidInputError(
+            f"For a built-in family, use {features.__name__}.from_mean or .fit."
+        )
     if isinstance(features, CustomFamily):
         if support is not None or log_base is not None:
             raise InvalidInputError("A family brings its own support and base measure.")

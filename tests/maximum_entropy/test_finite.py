@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+from numpy.polynomial.legendre import legvander
 from scipy import sparse, stats
 from scipy.optimize import linprog
 from scipy.special import softmax
@@ -257,3 +258,19 @@ def test_targets_just_inside_and_just_outside_an_edge(gap):
     assert fit.probabilities @ ((FACES - 3) * (FACES - 4)) == pytest.approx(gap, rel=0.01, abs=0)
     with pytest.raises(cj.InfeasibleError):
         cj.maxent(features, [3.25, 10.75 - gap])
+
+
+@pytest.mark.parametrize("degree", [8, 12, 14])
+def test_high_powers_give_what_orthogonal_polynomials_do(degree):
+    x = np.linspace(0, 10, 500)
+    weights = np.exp(-np.square(x - 3) / 3) + 2 * np.exp(-np.square(x - 7) / 2)
+    fits = [
+        cj.maxent(features[:, 1:], data=range(500), weights=weights).probabilities
+        for features in (x[:, None] ** np.arange(degree + 1), legvander(x / 5 - 1, degree))
+    ]
+    np.testing.assert_allclose(*fits, atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_whose_squares_do_not_exist(unit):
+    np.testing.assert_allclose(cj.maxent(FACES * unit, 4.5 * unit).probabilities, LOADED, atol=5e-6)
