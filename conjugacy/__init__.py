@@ -23,7 +23,7 @@ _HOMES = {
     "maxent": "maximum_entropy",
     "GaussianMixture": "mixtures.estimator",
     "posterior": "inference.exact",
-    "bayes_factor": "inference.exact",
+    "bayes_factor": "inference.bayes_factor",
     "sample": "inference.sampling",
     "marginalize": "inference.reduction",
     "explain": "inference.explanation",

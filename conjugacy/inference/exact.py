@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,22 @@ import xarray as xr
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.engines.collapsed import Collapsed
+from conjugacy.engines.link_laws import LinkLaws
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.graph.factorize import Factorization, factorize
+from conjugacy.graph.links import Links
 from conjugacy.graph.remainder import Remainder
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
+from conjugacy.inference.predictive import likelihood_named, predict
+from conjugacy.inference.summary import printed_table, summary_frame
 from conjugacy.inference.trees import Labels, build_tree, collect, stored_names
 from conjugacy.plan import Plan, make_plan
 from conjugacy.resources import require_memory
 
-SHOWN_ELEMENTS = 10  # of each variable, when printed
+if TYPE_CHECKING:
+    from conjugacy.inference.loo import ExactLOO
 
 
 class Posterior(Mapping[str, Law]):
@@ -35,6 +40,11 @@ class Posterior(Mapping[str, Law]):
         self.collapsed = Collapsed(structure, plan, inputs.data, inputs.statistics)
         self._nowhere = Points(inputs.data, {})
         self._laws = {n: block.law(self._nowhere) for n, block in self.collapsed.blocks.items()}
+        for name in plan.forward:
+            self._laws[name] = predict(self._links(), structure.factors[name], inputs.data)
+
+    def _links(self) -> LinkLaws:
+        return LinkLaws(self.collapsed, self._laws, self.__getitem__)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
@@ -44,14 +54,49 @@ class Posterior(Mapping[str, Law]):
     def __len__(self) -> int:
         return len(self.structure.variables)
 
+    def __contains__(self, name: object) -> bool:
+        return getattr(name, "name", name) in self.structure.variables
+
     def __getitem__(self, name: Any) -> Law:
-        """A variable's marginal. Those of a Gaussian block are elementwise: see `covariance`."""
+        """A free variable's marginal, or a Deterministic's where it has a named one.
+
+        Those of Gaussian variables and Deterministics are elementwise: see `covariance`.
+        """
         name = getattr(name, "name", name)
         if name not in self._laws:
-            if self.collapsed.scaled is None or name not in self.plan.gaussian:
-                raise KeyError(f"{name!r} is not a free variable of the model: {list(self)}.")
-            self._laws[name] = self.collapsed.scaled.marginal(name, self._laws)
+            if self.collapsed.scaled is not None and name in self.plan.gaussian:
+                self._laws[name] = self.collapsed.scaled.marginal(name, self._laws)
+            else:
+                self._laws[name] = self._deterministic(name)
         return self._laws[name]
+
+    def _deterministic(self, name: str) -> Law:
+        data = self.inputs.data
+        if name not in data.graph.deterministics:
+            known = [*self, *data.graph.deterministics]
+            raise KeyError(f"{name!r} is not a free variable or a Deterministic: {known}.")
+        try:
+            return self._links().of(Links(data.graph)(data.graph.deterministics[name]), data)
+        except NotConjugateError as error:
+            raise NotConjugateError(
+                f"{name!r} has no law in closed form: {error}. Posterior.sample draws it."
+            ) from None
+
+    def predictive(self, name: Any = None, data: Any = None) -> Law:
+        """The law of a new observation in each row of a likelihood; by default, of the only one.
+
+        `data` gives new covariates, of any length. Each row has its own marginal law, so the rows
+        of one draw are independent: for joint draws, pass `sample()` to PyMC's
+        `sample_posterior_predictive`.
+        """
+        name = likelihood_named(self.inputs.data.graph.observed, name, "name")
+        return predict(self._links(), self.structure.factors[name], self.inputs.data, data)
+
+    def loo(self, var_name: Any = None) -> "ExactLOO":
+        """Exact leave-one-out of one likelihood, or of a list of them, for `az.compare`."""
+        from conjugacy.inference.loo import leave_one_out
+
+        return leave_one_out(self._links(), self.inputs, var_name)
 
     def covariance(self, *names: str) -> np.ndarray:
         """Of Gaussian variables' elements, flattened end to end; by default of them all."""
@@ -101,40 +146,12 @@ class Posterior(Mapping[str, Law]):
 
     def summary(self, prob: float = 0.94, var_names: Any = None) -> pd.DataFrame:
         """A row an element: mean, sd and the equal-tailed interval of mass `prob`."""
-        labels, tables = Labels.of(self.inputs.data, with_rows=False), []
-        for name in [var_names] if isinstance(var_names, str) else var_names or self:
-            law = self[name]
-            try:
-                lower, upper = law.interval(prob)
-            except NotImplementedError:  # the elements have no named law
-                lower = upper = np.full(law.shape, np.nan)
-            ends = {f"{50 * (1 - prob):.4g}%": lower, f"{50 * (1 + prob):.4g}%": upper}
-            columns = {"mean": law.mean(), "sd": law.std(), **ends}
-            index = labels.elements(name, law.shape)
-            tables.append(pd.DataFrame({k: np.ravel(v) for k, v in columns.items()}, index))
-        return pd.concat(tables) if tables else pd.DataFrame()
+        names = [var_names] if isinstance(var_names, str) else var_names or self
+        laws = {getattr(name, "name", name): self[name] for name in names}
+        return summary_frame(laws, Labels.of(self.inputs.data, with_rows=False), prob)
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
-        header, rows = ["variable", "law"], []
-        for name, law in self.items():
-            table = self.summary(var_names=name)
-            header[2:] = table.columns
-            for position, (label, row) in enumerate(table.head(SHOWN_ELEMENTS).iterrows()):
-                at = np.unravel_index(position, law.shape)
-                text = type(law).__name__ if law.event_shape else repr(law[at] if at else law)
-                digits = 4 + int(
-                    np.clip(np.nan_to_num(np.log10(abs(row["mean"]) / row["sd"] + 1)), 0, 11)
-                )
-                rows.append(
-                    [
-                        str(label),
-                        text,
-                        *(f"{v:.{4 if k == 'sd' else digits}g}" for k, v in row.items()),
-                    ]
-                )
-            if len(table) > SHOWN_ELEMENTS:
-                rows.append([f"... {len(table) - SHOWN_ELEMENTS:,} more", *[""] * 5])
-        return header, rows
+        return printed_table(self, Labels.of(self.inputs.data, with_rows=False))
 
     def _caption(self) -> str:
         if self.log_evidence is None:

@@ -1,0 +1,120 @@
+"""Bind new covariates to a likelihood, and find the shape of its new rows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conjugacy.algebra.expressions import Known
+from conjugacy.engines.link_laws import LinkLaws
+from conjugacy.engines.predictive import parameter_shape, predictive_law
+from conjugacy.errors import InvalidInputError, NotConjugateError
+from conjugacy.families import Law
+from conjugacy.graph.binding import Binding, data_source
+from conjugacy.graph.factorize import read_distribution
+from conjugacy.graph.interpreter import SUBTENSOR
+from conjugacy.graph.links import Links
+from conjugacy.graph.model import is_shape, unwrap
+from conjugacy.graph.variables import is_distribution
+from conjugacy.messages.factors import Factor
+
+type Shape = tuple[int, ...]
+
+
+def likelihood_named(observed: Iterable[str], name: Any, argument: str) -> str:
+    """The likelihood that `name` stands for: None stands for the only one."""
+    names, name = list(observed), getattr(name, "name", name)
+    if name is None and len(names) == 1:
+        return names[0]
+    if name in names:
+        return name
+    if not names:
+        raise InvalidInputError("The model has no observed variable.")
+    raise InvalidInputError(f"{argument} must be one of the observed {names}, not {name!r}.")
+
+
+def _batch_shape(data: Binding, name: str, shape: Shape) -> Shape:
+    """Without the axes of one event."""
+    op = unwrap(data.graph.random_variable(name)).owner.op
+    return shape[: len(shape) - (getattr(op, "ndim_supp", 0) or 0)]
+
+
+def _row_covariates(data: Binding, name: str, rows: Shape) -> dict[str, Any]:
+    """The named data in a likelihood's parameters that have an entry for each row."""
+    graph, found, seen = data.graph, {}, set()
+    pending = list(graph.observed[name].owner.inputs)
+    while pending:
+        variable = pending.pop()
+        if variable in seen or variable in graph.inputs or is_shape(variable):
+            continue
+        seen.add(variable)
+        key = graph.observed_names.get(variable, variable.name)
+        if variable in graph.observed_names or key in graph.containers:
+            if {*data.value(variable).shape[:1]} & {*rows[:1]}:
+                found[key] = variable
+        elif node := variable.owner:
+            # A table that is looked up by an array has an entry for each group instead.
+            looked_up = isinstance(node.op, SUBTENSOR) and any(v.ndim for v in node.inputs[1:])
+            pending += node.inputs[looked_up:]
+    return found
+
+
+def _new_rows(factor: Factor, old: Binding, new: Binding, rows: Shape) -> Shape:
+    name, rv = factor.name, unwrap(old.graph.observed[factor.name])
+    covariates = _row_covariates(old, name, rows)
+
+    def is_new(key: str) -> bool:
+        source = data_source(old.graph.observations.get(key, covariates[key]))
+        return new.roots.get(source) is not old.roots.get(source)
+
+    given = list(filter(is_new, covariates))
+    if given and (stale := [key for key in covariates if key not in given]):
+        raise InvalidInputError(
+            f"New rows of {name!r} need all its covariates: data has {given}, but not {stale}."
+        )
+    before, after = parameter_shape(factor, old), parameter_shape(factor, new)
+    before, after = ((1,) * (len(rows) - len(shape)) + shape for shape in (before, after))
+    # Along an axis that no parameter has, only the declared shape can say how many rows there are.
+    if all(was == length or now != 1 for was, now, length in zip(before, after, rows, strict=True)):
+        return after
+    if is_distribution(rv) and np.shape(new.observation(name)) == np.shape(old.observation(name)):
+        declared = _batch_shape(old, name, new.declared_shape(rv))
+    else:
+        declared = _batch_shape(old, name, new.observation(name).shape)
+    sizes = zip(before, after, rows, declared, strict=True)
+    return tuple(now if was == length or now != 1 else own for was, now, length, own in sizes)
+
+
+def _as_likelihood(factor: Factor, data: Binding) -> Factor:
+    """A discrete variable's prior is opaque only because its value is unknown."""
+    if factor.observed or factor.pieces is not None:
+        return factor
+    value = Known(lambda data: data.probe.values[factor.name][..., 0])
+    [piece] = read_distribution(Links(data.graph), unwrap(data.graph.free[factor.name]), value)
+    return factor if piece is None else replace(factor, pieces=(piece,))
+
+
+def predict(links: LinkLaws, factor: Factor, old: Binding, covariates: Any = None) -> Law:
+    """The law of an observed or unobserved variable that no other depends on."""
+    factor, name, data = _as_likelihood(factor, old), factor.name, old
+    own = old.observation(name).shape if factor.observed else old.shape(name)
+    rows = np.broadcast_shapes(_batch_shape(old, name, own), parameter_shape(factor, old))
+    if covariates is not None:
+        if hasattr(covariates, "columns"):  # a table, which may have other columns too
+            known = {*old.graph.containers, *old.graph.observed}
+            columns = [column for column in covariates.columns if column in known]
+            covariates = {column: covariates[column] for column in columns or covariates.columns}
+        if not isinstance(covariates, Mapping):
+            raise InvalidInputError(f"data must map names to covariates, not {type(covariates)}.")
+        data = old.derive(covariates)
+        try:
+            rows = _new_rows(factor, old, data, rows)
+        except InvalidInputError:
+            raise
+        except (ValueError, IndexError, AssertionError) as error:
+            raise InvalidInputError(f"The new covariates do not fit {name!r}: {error}") from None
+    try:
+        return predictive_law(links, factor, data, rows)
+    except NotConjugateError as error:
+        raise NotConjugateError(f"{name!r} has no law in closed form: {error}.") from None
