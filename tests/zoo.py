@@ -79,6 +79,12 @@ def beta_as_categorical():
 
 
 @exact
+def hardy_weinberg():
+    p = pm.Beta("p", 2, 3)
+    pm.Multinomial("y", 12, pt.stack([p**2, 2 * p * (1 - p), (1 - p) ** 2]), observed=[2, 7, 3])
+
+
+@exact
 def slice_of_a_vector():
     pm.Bernoulli("y", pm.Beta("p", [1, 2, 3, 4], 2)[1:3], observed=flips.reshape(-1, 2))
 

@@ -7,7 +7,7 @@ import numpy as np
 from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import FactorStatistics, Linear
 from conjugacy.engines.conjugate import ConjugateBlock, as_linear
-from conjugacy.engines.gaussian import GaussianBlock
+from conjugacy.engines.gaussian import EPSILON, GaussianBlock
 from conjugacy.engines.gaussian_rows import Columns
 from conjugacy.engines.scaled_gaussian import ScaledGaussian
 from conjugacy.engines.table import Joint, Monomials
@@ -96,12 +96,16 @@ class Collapsed:
 
     def log_density(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The reduced factors with the blocks integrated out, and its rounding error; (count,)."""
-        total, error = self._rest_coefficient @ self._rest(points, count), np.zeros(count)
+        rest = self._rest(points, count)
+        total, size = self._rest_coefficient @ rest, np.abs(self._rest_coefficient) @ np.abs(rest)
         for block in self.blocks.values():
-            total = total + block.log_normalizer(points, count)
+            normalizer = block.log_normalizer(points, count)
+            total, size = total + normalizer, size + np.abs(normalizer)
+        # The log Γ of a huge concentration cancels between a prior and its posterior.
+        error = 8 * EPSILON * np.where(np.isfinite(size), size, 0)
         if self.gaussian is not None:
-            integral, error = self.gaussian.log_integral(points, count)
-            total = total + integral
+            integral, lost = self.gaussian.log_integral(points, count)
+            total, error = total + integral, error + lost
         if len(self._floor):
             allowed = self._floored(points, count)[self._floored.codes] >= self._floor
             total = np.where(allowed.all(0), total, -np.inf)

@@ -21,6 +21,7 @@ from conjugacy.engines.table import Monomials, Quadratics, Table
 from conjugacy.errors import NotConjugateError
 from conjugacy.families import Law
 
+ROUNDING = 4 * np.finfo(float).eps
 NORMAL_DEGREES = 1e30  # a Student-t with these is the Normal, to rounding error
 
 
@@ -65,16 +66,23 @@ class ScaledGaussian:
         self._require(free_owner[links.col] == self.owner[links.row], links.row)
 
         messages = [Linear(np.array([self.solution.log_integral]), np.zeros((1, 1), np.int64))]
-        start = 0
+        residuals, start = self._residuals(augmented, owners), 0
         for part in parts:
             d, count = part.components, len(part.squares.coefficient)
             span = slice(start, start := start + d * count)
             if part.matrices is not None:
                 self._require_same_design(augmented[span, :-1], d)
-            residual = self.solution.residual[span].reshape(count, d, 1)
+            residual = residuals[span].reshape(count, d, 1)
             products = (residual * residual.mT).ravel()
             messages.append(Linear(-0.5 * products, stack_ids([weight_ids(table, part)])))
         self.message = Linear.total(messages + self._log_weights(free_owner))
+
+    def _residuals(self, augmented: sparse.csr_array, owners: np.ndarray) -> np.ndarray:
+        """With a perfect fit's rounding error set to 0, lest it pass for a small variance."""
+        residual = self.solution.residual
+        terms = abs(augmented) @ np.append(np.abs(self.solution.mean), 1)
+        ours, rounding = (np.bincount(owners, np.square(r)) for r in (residual, ROUNDING * terms))
+        return np.where((ours > rounding)[owners], residual, 0)
 
     def _require(self, holds: np.ndarray, columns: np.ndarray) -> None:
         if not holds.all():

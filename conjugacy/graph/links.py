@@ -16,6 +16,7 @@ from pytensor.tensor.special import Softmax
 from conjugacy.algebra import expressions, steps
 from conjugacy.algebra.expressions import Atom, Expression, Known, MatrixProduct, Total, move
 from conjugacy.algebra.steps import Domain, Step
+from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.interpreter import (
     inputs_of,
@@ -111,7 +112,12 @@ class Links:
 
         def arrange(data: Binding, *arrays: np.ndarray) -> np.ndarray:
             others = [data.evaluate(v, data.probe) for v in steering]
-            return rearrange(node, [*others[: moved.start], *arrays, *others[moved.start :]])
+            try:
+                return rearrange(node, [*others[: moved.start], *arrays, *others[moved.start :]])
+            except IndexError as error:
+                names = [repr(name) for name in sorted(self.unknowns(node.inputs[0]))]
+                message = f"An index into {', '.join(names) or 'data'} is invalid: {error}."
+                raise InvalidInputError(message) from None
 
         return arrange
 

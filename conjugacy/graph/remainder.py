@@ -18,6 +18,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.graph import cholesky_coordinates, interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph, lower
+from conjugacy.messages.ranges import require
 
 # Without these, log(1 - sigmoid(x)) and its like lose their tails, and the density is not PyMC's.
 _STABILISE = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")
@@ -77,6 +78,7 @@ class Remainder:
 
     def __init__(self, data: Binding, names: Sequence[str], factors: Sequence[str]) -> None:
         self.data, self.names, graph = data, list(names), data.graph
+        self._factors = list(factors)
         self._terms = log_density_graphs(graph, factors, names)
         # Each transform, as a graph of its value variable and its parents' plain values.
         backward, jacobians = [], []
@@ -127,6 +129,15 @@ class Remainder:
     def log_density(self, points: Points) -> np.ndarray | float:
         """The chosen factors and the Jacobians, (n,)."""
         return self._total(self._terms, points) + self.log_jacobian(points)
+
+    def require_possible(self, vector: np.ndarray) -> None:
+        """Raise, naming the factor, if the density at the vector is zero or undefined."""
+        points = self.points(vector[None])
+        for name, term in zip(self._factors, self._terms, strict=True):
+            values = self.data.evaluate(term, points)[..., 0]
+            what = f"At the initial point, the log density of {name!r}"
+            rule = "finite (are its data in its support, and its parameters in range?)"
+            require(np.isfinite(values), values, what, rule)
 
     def _vectors(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
         """From the value variables' values."""

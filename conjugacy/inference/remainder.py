@@ -7,7 +7,14 @@ import numpy as np
 
 from conjugacy.engines.marginal import Marginal
 from conjugacy.errors import ConjugacyError, ImproperError
-from conjugacy.sampler import Chains, NoDecayError, Proposal, fit_proposal, run_chains
+from conjugacy.sampler import (
+    Chains,
+    NoDecayError,
+    Proposal,
+    fit_proposal,
+    run_chains,
+    run_population,
+)
 
 PILOT_ERROR = 1e-5  # in the log density at the mode, above which the pilot moves there
 TOLERATED_ERROR = 0.02  # at any draw
@@ -58,6 +65,7 @@ def fit_marginal(
         for _ in range(4):
             proposal = fit_proposal(marginal, start[None], rng)
             if not proposal.modes:
+                marginal.remainder.require_possible(start)
                 raise UnreliableError("no point of positive density was found")
             mode = proposal.modes[0].location
             if (before := marginal.rounding_error(mode[None])) < PILOT_ERROR:
@@ -66,8 +74,6 @@ def fit_marginal(
             if marginal.rounding_error(mode[None]) > before / 10:
                 break
             start = mode
-    if not proposal.reliable:
-        raise UnreliableError("no proposal fitted the remainder well enough")
     return proposal
 
 
@@ -80,14 +86,16 @@ def sample_marginal(
 ) -> Chains:
     """`shape` is (chains, draws)."""
     proposal = fit_marginal(marginal, rng, initvals)
-    with _naming_improper(marginal):
-        chains = run_chains(
+    for run in (run_chains, run_population)[not proposal.reliable :]:
+        chains = run(
             marginal, proposal, chains=shape[0], draws=shape[1], rng=rng, progress=progress
         )
-    if chains.points.size == 0:
-        raise KeyboardInterrupt
-    if not chains.reliable:
-        raise UnreliableError("the proposal's weights were too uneven")
+        if chains.interrupted and chains.points.size == 0:
+            raise KeyboardInterrupt
+        if chains.reliable:
+            break
+    else:
+        raise UnreliableError("neither independence nor local moves mixed on the remainder")
     flat = chains.points.reshape(-1, chains.points.shape[-1])
     extremes = flat[np.concatenate([flat.argmin(0), flat.argmax(0)])]
     if marginal.rounding_error(extremes) > TOLERATED_ERROR:

@@ -45,7 +45,10 @@ class Labels:
             for name, variable in graph.observations.items():
                 labels.observed[name] = data.value(variable).astype(variable.type.dtype)
             for name in graph.covariates:
-                labels.constant[name] = data.value(graph.containers[name]).copy()
+                container = graph.containers[name]
+                values = data.value(container)
+                kind = values.dtype if name in data.replaced else container.type.dtype
+                labels.constant[name] = values.astype(kind)
         return labels
 
     def dataset(

@@ -163,7 +163,7 @@ def poisson(x: E, mu: E) -> Piece:
     return Piece(x * log(mu) - mu - _log_factorial(x))
 
 
-@density("Categorical", Support.DISCRETE, x=COUNT, p=(PROBABILITY, 1))
+@density("Categorical", Support.DISCRETE, x=COUNT, p=(NON_NEGATIVE, 1))
 def categorical(x: Known, p: E) -> Piece:
     def chosen(data: Data, array: np.ndarray) -> np.ndarray:
         rows = np.indices(array.shape[:-2], sparse=True)
@@ -173,7 +173,7 @@ def categorical(x: Known, p: E) -> Piece:
     return Piece(move(chosen, [log(p)]), checks=(in_range, _sums_to_one(p, "p")))
 
 
-@density("Multinomial", Support.DISCRETE, x=(COUNT, 1), n=COUNT, p=(PROBABILITY, 1))
+@density("Multinomial", Support.DISCRETE, x=(COUNT, 1), n=COUNT, p=(NON_NEGATIVE, 1))
 def multinomial(x: E, n: E, p: E) -> Piece | None:
     if n.unknowns:
         return None

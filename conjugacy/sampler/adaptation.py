@@ -145,7 +145,8 @@ def _is_enough(tried: list[Proposal]) -> bool:
     if last.reliable and last.ess_fraction > bar:
         return True
     if rounds < 4:
-        return False
+        # In many dimensions further rounds cost more than local moves would.
+        return rounds >= 2 and last.mixture.dimension > 8 and last.ess_fraction < 0.01 * rounds
     fractions = [proposal.ess_fraction for proposal in tried]
     stagnant = max(fractions[-2:]) < 1.15 * max(fractions[:-2])
     hopeless = all(

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import conjugacy as cj
+from conjugacy.engines.marginal import Marginal
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.model import ModelGraph
+from conjugacy.inference.strategy import choose_strategy
 from tests import zoo
 from tests.oracle import closed_form_gaps, identity_gaps
 
@@ -34,6 +38,15 @@ def test_lookalikes_are_refused_and_keep_their_density(name):
     # The oracle leaves out every Jacobian, even an observed variable's, which is a constant.
     constant = -zoo.x.sum() if name == "transformed_observations" else 0
     np.testing.assert_allclose(gaps, constant, atol=1e-8)
+
+
+def test_cancellation_at_a_huge_concentration_never_looks_likely():
+    data = Binding(ModelGraph(zoo.COLLAPSED["beta_groups"]()))
+    strategy = choose_strategy(data)
+    marginal = Marginal(strategy.structure, strategy.plan, data)
+    marginal.set_pilot(np.zeros(2))
+    far = np.column_stack([np.full(200, 1.9), np.linspace(20, 600, 200)])
+    assert marginal(far).max() < marginal(np.zeros((1, 2)))[0] - 20
 
 
 def test_the_identity_catches_a_planted_error(monkeypatch):
