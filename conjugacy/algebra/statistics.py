@@ -10,6 +10,7 @@ import numpy as np
 
 from conjugacy.algebra.compression import compress, group_codes
 from conjugacy.algebra.forms import Form, Term, positions
+from conjugacy.errors import InvalidInputError
 
 
 def stack_ids(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -111,7 +112,22 @@ class Squares:
             np.broadcast_to(matrix[:, 0], rows)[member[groups]],
         )
 
+    def _padded(self, widths: np.ndarray, degree: int, weight_degree: int) -> "Squares":
+        """With `widths` slots for each component. A chunk of one row may have had fewer."""
+        own = np.bincount(self.component, minlength=len(widths))
+        shift = np.cumsum(widths - own) - (widths - own)
+        slots, count = np.arange(len(self.component)) + shift[self.component], len(self.matrix)
+        values = np.zeros((count, widths.sum()))
+        ids = np.zeros((*values.shape, degree), np.int64)
+        weight = np.zeros((count, weight_degree), np.int64)
+        values[:, slots], ids[:, slots, : self.ids.shape[2]] = self.coefficient, self.ids
+        weight[:, : self.weight.shape[1]] = self.weight
+        return Squares(values, ids, np.repeat(np.arange(len(widths)), widths), weight, self.matrix)
+
     def __add__(self, other: "Squares") -> "Squares":
+        widths = np.maximum(np.bincount(self.component), np.bincount(other.component))
+        degrees = np.max([(part.ids.shape[2], part.weight.shape[1]) for part in (self, other)], 0)
+        self, other = (part._padded(widths, *degrees) for part in (self, other))
         values, ids, weight, matrix = (
             np.concatenate([getattr(self, name), getattr(other, name)])
             for name in ("coefficient", "ids", "weight", "matrix")
@@ -161,7 +177,7 @@ class FactorStatistics:
 
     def __add__(self, other: "FactorStatistics") -> "FactorStatistics":
         if self.sizes != other.sizes:
-            raise ValueError("These statistics are of unknowns with different shapes.")
+            raise InvalidInputError("These statistics are of unknowns with different shapes.")
         return FactorStatistics(
             self.sizes,
             self.rows + other.rows,

@@ -71,7 +71,8 @@ class Quadratic:
         return residual.broadcast_to(full), weight
 
     def reduce(self, layout: Layout, shape: tuple[int, ...]) -> Squares:
-        index = self.precision and np.broadcast_to(self.precision.index(layout.data), shape)
+        choice = self.precision
+        index = None if choice is None else np.broadcast_to(choice.index(layout.data), shape)
         return Squares.of(*self.forms(layout, shape), index)
 
     def evaluate(self, points: Points) -> np.ndarray:
@@ -120,7 +121,12 @@ class Piece:
         data, shapes = layout.data, []
         for position, argument in enumerate(self.arguments):
             what = f"{argument.name} of {name!r}" if position else f"The data of {name!r}"
-            form = layout(argument.expression)
+            try:
+                form = layout(argument.expression)
+            except (IndexError, ValueError) as error:
+                if isinstance(error, InvalidInputError):
+                    raise
+                raise InvalidInputError(f"The data do not fit {what}: {error}") from error
             shapes.append(form.shape[: len(form.shape) - argument.core])
             if argument.range is None:
                 continue

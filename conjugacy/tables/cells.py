@@ -1,7 +1,8 @@
 """A column's cells as numbers, or as positions among labels."""
 
+import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,33 +126,48 @@ def _why_not_a_number(cell: str) -> str:
     return f"{cell[:60]!r} is not a number"
 
 
+def has_truths(text: pa.Array) -> bool:
+    return any(cell.strip().lower() in TRUTHS for cell in text.unique().to_pylist())
+
+
+def spelled_numbers(items: Iterable[Any]) -> np.ndarray:
+    """The number that each is or spells, as 3, "03" and "yes" do; otherwise NaN."""
+    texts = (str(item).strip().lower() for item in items)
+    words = pd.Series([TRUTHS.get(text, text) for text in texts], dtype=object)
+    return pd.to_numeric(words, errors="coerce").to_numpy(float)
+
+
 def as_codes(column: Any, labels: Sequence[Any]) -> np.ndarray:
-    """Each cell's position among distinct labels, or -1 where it is none of them."""
-    index = pd.Index(labels)
-    if not is_text(column):
-        require_filled(column)
-        cells = column if isinstance(column, np.ndarray) else column.to_numpy(zero_copy_only=False)
-        if index.dtype.kind == "b" or cells.dtype.kind == "b":
-            index = index.astype(int) if index.dtype.kind == "b" else index
-            cells = cells.astype(int) if cells.dtype.kind == "b" else cells
-        return index.get_indexer(pd.Index(cells.ravel())).reshape(cells.shape)
+    """Each cell's position among labels, or -1 where it is none of them, or several.
+
+    A cell that equals no label may still spell one: with spaces around it, or as a number or date.
+    """
     require_filled(column)
-    encoded = column.dictionary_encode()
-    distinct = [cell.strip() for cell in encoded.dictionary.to_pylist()]
-    spelled = {str(label).strip(): position for position, label in enumerate(labels)}
-    exact = {label: position for position, label in enumerate(labels) if isinstance(label, str)}
-    found = np.array(
-        [
-            exact.get(raw, spelled.get(cell, -1))
-            for raw, cell in zip(encoded.dictionary.to_pylist(), distinct, strict=True)
-        ],
-        np.int64,
-    )
-    if index.dtype.kind in "biufM" and (found < 0).any():  # 3 may be written 3.0 or 03
-        if index.dtype.kind == "M":
-            values = pd.to_datetime(distinct, errors="coerce", format="ISO8601")
-        else:
-            words = [TRUTHS.get(cell.lower(), cell) for cell in distinct]
-            values, index = pd.to_numeric(words, errors="coerce"), index.astype(float)
-        found = np.where(found < 0, index.get_indexer(values), found)
-    return found[encoded.indices.to_numpy()]
+    if isinstance(column, np.ndarray):
+        shape, (codes, found) = column.shape, pd.factorize(column.ravel())
+        distinct = found.tolist()
+    else:
+        encoded = column.dictionary_encode()
+        shape, codes, distinct = (
+            len(column),
+            encoded.indices.to_numpy(),
+            encoded.dictionary.to_pylist(),
+        )
+    spellings: list[Callable[[Any], Any]] = [
+        list,
+        lambda items: [str(item).strip() for item in items],
+        spelled_numbers,
+    ]
+    if isinstance(labels[0], datetime.date | np.datetime64):
+        spellings.append(
+            lambda items: pd.to_datetime(list(items), errors="coerce", format="ISO8601")
+        )
+    positions = np.full(len(distinct), -1)
+    for spell in spellings:
+        if (positions < 0).any():
+            keys = pd.Series(spell(labels), dtype=object).dropna().drop_duplicates(keep=False)
+            lookup = dict(zip(keys, keys.index, strict=True))
+            positions = np.where(
+                positions < 0, [lookup.get(k, -1) for k in spell(distinct)], positions
+            )
+    return positions[codes].reshape(shape)

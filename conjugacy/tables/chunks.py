@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.tables import cells
@@ -59,30 +59,33 @@ class Chunk:
     origin: str = "The data"
     first_row: int = 0
     tabular: bool = True
+    path: Path | None = None
 
     def __len__(self) -> int:
-        return max(
-            (
-                len(c)
-                for c in self.columns.values()
-                if hasattr(c, "__len__") and getattr(c, "ndim", 1)
-            ),
-            default=0,
-        )
+        sized = (c for c in self.columns.values() if hasattr(c, "__len__"))
+        return max((len(c) for c in sized if getattr(c, "shape", None) != ()), default=0)
 
     @contextmanager
-    def reading(self, name: str) -> Iterator[np.ndarray | pa.Array]:
-        """A column, within which a `CellError` becomes a message that says where the cell is."""
+    def locating(self, name: str) -> Iterator[None]:
+        """Turns a `CellError` into a message that says where the cell is."""
+        try:
+            yield
+        except CellError as error:
+            raise InvalidInputError(self.describe(name, error)) from None
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Any]:
+        """A column as a NumPy or an Arrow array, within `locating`."""
         if name not in self.columns:
             raise missing_column(name, self.headers, self.origin)
         try:
             column = cells.as_column(self.columns[name])
         except (TypeError, ValueError) as error:
-            raise InvalidInputError(f"{self.origin}: {name!r} is no array: {error}") from None
-        try:
+            raise InvalidInputError(
+                f"{self.origin}: {name!r} is not all numbers: {error}"
+            ) from None
+        with self.locating(name):
             yield column
-        except CellError as error:
-            raise InvalidInputError(self.describe(name, error)) from None
 
     def describe(self, name: str, error: CellError) -> str:
         row = self.first_row + error.row + 1
@@ -92,9 +95,3 @@ class Chunk:
         """Text is parsed, with TRUE, FALSE, yes and no as 1 and 0. NaN is left to the caller."""
         with self.reading(name) as column:
             return cells.as_numbers(column)
-
-    def require_finite(self, name: str) -> None:
-        with self.reading(name) as column:
-            cells.require_filled(values := np.atleast_1d(cells.as_numbers(column)))
-            if len(infinite := np.argwhere(np.isinf(values))):
-                raise CellError(infinite[0, 0], "the value is infinite")

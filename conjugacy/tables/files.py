@@ -1,13 +1,16 @@
-"""Delimited text and Parquet, streamed by DuckDB."""
+"""Delimited text streamed by DuckDB, and Parquet by Arrow."""
 
 import glob
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.tables.cells import NUMBER, TRUTHS
@@ -22,11 +25,13 @@ _TEXT = (
     "read_csv($path, header=false, all_varchar=true, comment='', quote='\"', "
     "allow_quoted_nulls=false, hive_partitioning=false, buffer_size=4194304)"
 )
-_PARQUET = "read_parquet($path)"
 _OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
+
+# The headers, and a function of some of their positions and a number of rows that streams them.
+type Opened = tuple[list[str], Callable[[Sequence[int], int], Iterable[pa.RecordBatch]]]
 
 
 def expand(pattern: str | os.PathLike[str]) -> list[Path]:
@@ -44,36 +49,55 @@ def expand(pattern: str | os.PathLike[str]) -> list[Path]:
 
 def read_file(path: Path, wanted: Collection[str], rows: int, whole: bool) -> Iterator[Chunk]:
     """At least one chunk: of the `wanted` columns that the file has, or of all if `whole`."""
-    origin, parquet = str(path), path.suffix.lower() in PARQUET
-    source, bound = _PARQUET if parquet else _TEXT, {"path": glob.escape(str(path.absolute()))}
+    origin, done = str(path), 0
     try:
-        with duckdb.connect(config=_OFFLINE) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            top = connection.execute(f"FROM {source} LIMIT {0 if parquet else TITLE_ROWS}", bound)
-            headers, skipped = [column[0] for column in top.description], 0
-            if not parquet:
-                headers, skipped = _header(top.fetchall(), wanted, origin)
-            if whole:
-                places = {h: find_header(h, headers, origin) for h in headers if h}
-            else:
-                places = {name: find_header(name, headers, origin) for name in wanted}
+        with (_parquet if path.suffix.lower() in PARQUET else _text)(path, wanted) as (found, read):
+            headers = [header for header in found if header]
+            places = {
+                name: find_header(name, found, origin) for name in (headers if whole else wanted)
+            }
             chosen = {name: place for name, place in places.items() if place is not None}
-            # Columns are named by position, so that no header is ever part of a query.
-            selection = ", ".join(
-                f"#{place + 1} AS c{i}" for i, place in enumerate(chosen.values())
-            )
-            query = f"SELECT {selection} FROM {source}"
-            if not parquet:
-                query += f" WHERE {_filled(len(headers))} OFFSET {skipped}"
-            done, headers = 0, [header for header in headers if header]
-            batches: Any = chosen and connection.sql(query, params=bound).to_arrow_reader(rows)
-            for batch in batches:
-                yield Chunk(dict(zip(chosen, batch.columns, strict=True)), headers, origin, done)
+            distinct = sorted(set(chosen.values()))
+            for batch in read(distinct, rows) if chosen else ():
+                columns = {name: batch.column(distinct.index(p)) for name, p in chosen.items()}
+                if len(batch):
+                    yield Chunk(columns, headers, origin, done, path=path)
                 done += len(batch)
-            if not done:
-                yield Chunk({name: [] for name in chosen}, headers, origin)
-    except (duckdb.Error, OSError) as error:
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise InvalidInputError(f"{origin} cannot be read. {_cause(error)}") from None
+    if not done:
+        yield Chunk({name: [] for name in chosen}, headers, origin, path=path)
+
+
+@contextmanager
+def _parquet(path: Path, wanted: Collection[str]) -> Iterator[Opened]:
+    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+        headers = file.schema_arrow.names
+
+        def read(places: Sequence[int], rows: int) -> Iterable[pa.RecordBatch]:
+            names = [headers[place] for place in places]
+            return (batch.select(names) for batch in file.iter_batches(rows, columns=names))
+
+        yield headers, read
+
+
+@contextmanager
+def _text(path: Path, wanted: Collection[str]) -> Iterator[Opened]:
+    bound = {"path": glob.escape(str(path.absolute()))}
+    with duckdb.connect(config=_OFFLINE) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        top = connection.execute(f"FROM {_TEXT} LIMIT {TITLE_ROWS}", bound).fetchall()
+        headers, skipped = _header(top, wanted, str(path))
+
+        def read(places: Sequence[int], rows: int) -> Iterable[pa.RecordBatch]:
+            # Columns are named by position, so that no header is ever part of a query.
+            selection = ", ".join(f"#{place + 1}" for place in places)
+            query = (
+                f"SELECT {selection} FROM {_TEXT} WHERE {_filled(len(headers))} OFFSET {skipped}"
+            )
+            return connection.sql(query, params=bound).to_arrow_reader(rows)
+
+        yield headers, read
 
 
 def _filled(width: int) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -59,6 +60,12 @@ class FileFrame(pd.DataFrame):
             return super().__getattr__(name)
         return self[name] if normalise(name) in self.columns else super().__getattr__(name)
 
+    def take_rows(self, rows: np.ndarray) -> "FileFrame":
+        """A copy with these rows, that has the same complaints."""
+        frame = FileFrame(self.take(rows).reset_index(drop=True))
+        frame.origin, frame.faults, frame.answers = self.origin, dict(self.faults), self.answers
+        return frame
+
     def _checked(self, name: str) -> str:
         if (place := find_header(name, list(self.columns), self.origin)) is None:
             raise missing_column(name, list(self.columns), self.origin)
@@ -78,6 +85,11 @@ def parse_renames(pairs: Iterable[str]) -> dict[str, str]:
     return renames
 
 
+def listed_paths(paths: Paths) -> list[Path]:
+    patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [file for pattern in patterns for file in expand(pattern)]
+
+
 def read_frame(
     paths: Paths,
     columns: Mapping[str, str] | None = None,
@@ -90,8 +102,7 @@ def read_frame(
     `columns` gives the column headed HEADER the further name NAME. `expected` names, if any are
     known, tell the header from a title above it.
     """
-    patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    files = [file for pattern in patterns for file in expand(pattern)]
+    files = listed_paths(paths)
     wanted, chunks, count = [*expected, *(columns or {}).values()], [], 0
     for chunk in (c for f in files for c in read_file(f, wanted, limit or CHUNK_ROWS, whole=True)):
         chunks += [chunk] if len(chunk) else []

@@ -1,0 +1,1 @@
+"""Rows in, statistics out: from memory, files, iterables and Dask."""

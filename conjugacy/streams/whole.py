@@ -1,0 +1,58 @@
+"""Rows that replace the model's own and are all held at once, which suits any model."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from conjugacy.errors import InvalidInputError
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.rows import PLAIN_ARRAY, RowProof
+from conjugacy.resources import require_memory
+from conjugacy.streams.columns import Columns
+from conjugacy.streams.storage import is_saved
+from conjugacy.tables import Chunk, is_dask, is_path
+
+COPIED_VALUES = 1 << 20  # a larger array is borrowed, as PyMC borrows a plain covariate
+
+
+def is_in_memory(source: Any) -> bool:
+    """Whether a source is one mapping or one table."""
+    return isinstance(source, Mapping) or (hasattr(source, "shape") and not is_dask(source))
+
+
+def is_table_file(source: Any) -> bool:
+    return is_path(source) and not is_saved(source)
+
+
+def with_rows(columns: Columns, chunks: Iterable[Chunk]) -> Binding:
+    """The snapshot with these chunks, end to end, in its containers."""
+    parts: list[dict[str, np.ndarray]] = []
+    size = 0
+    for chunk in columns.settle(chunks):
+        parts.append(columns.read(chunk, whole=True))
+        size += sum(8 * array.size for array in parts[-1].values())
+        remedy = "This model needs them all at once: cj.summarize says why."
+        require_memory(3 * size * (len(parts) > 1), "The rows read so far", remedy)
+        if parts[-1].keys() != parts[0].keys():
+            raise InvalidInputError(f"{chunk.origin} has other columns than the first file.")
+    arrays = {name: a if a.size > COPIED_VALUES else a.copy() for name, a in parts[0].items()}
+    for name in arrays if len(parts) > 1 else ():
+        arrays[name] = np.concatenate([part[name] for part in parts], columns.axes.get(name) or 0)
+    _require_aligned(columns, arrays)
+    return columns.data.derive(arrays)
+
+
+def _require_aligned(columns: Columns, arrays: Mapping[str, np.ndarray]) -> None:
+    """Refuse another number of rows beside an array that keeps the model's."""
+    for likelihood, own in columns.of_likelihood.items():
+        given = {name: axis for name, axis in own.items() if name in arrays and axis is not None}
+        if any(
+            arrays[name].shape[axis] != columns.shape(name)[axis] for name, axis in given.items()
+        ):
+            proof = RowProof(
+                columns.graph,
+                {name: columns.axes.get(name, 0) for name in arrays if arrays[name].ndim},
+            )
+            if proof.misaligned(likelihood) == PLAIN_ARRAY:
+                raise InvalidInputError(f"{likelihood!r} cannot take these rows: {PLAIN_ARRAY}.")
