@@ -25,6 +25,8 @@ _HOMES = {
     "posterior": "inference.exact",
     "bayes_factor": "inference.bayes_factor",
     "sample": "inference.sampling",
+    "memberships": "inference.mixture_rows",
+    "predictive_logpdf": "inference.mixture_rows",
     "summarize": "streams.summarizing",
     "load": "streams.storage",
     "Statistics": "streams.statistics",

@@ -5,10 +5,11 @@ the components of one are exchangeable. `engines.mixture.likelihood_of` evaluate
 its labels.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -31,7 +32,7 @@ from conjugacy.graph.mixture_rows import owners, substituted
 from conjugacy.graph.model import RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.registry import DENSITIES
 from conjugacy.graph.variables import describe_variable, is_distribution, is_library_class
-from conjugacy.messages.factors import Piece
+from conjugacy.messages.factors import Factor, Piece
 
 MAX_COMPONENTS = 200
 _LABELS = (basic.CategoricalRV, basic.BernoulliRV, DiscreteUniformRV)
@@ -86,6 +87,12 @@ class Part:
         pieces = read_distribution(self.links, self.components[component], value or self.value)
         return pieces[0] if len(pieces) == 1 else None
 
+    def validate(self, data: Binding) -> None:
+        """Raise if the data or a fixed parameter is out of range for some component."""
+        for component in range(len(self.components)):
+            if (piece := self.piece(component)) is not None:
+                Factor(self.name, "Mixture", True, frozenset(), (piece,)).validate(data)
+
     def point_mass(self, component: int) -> Variable | None:
         """Where a component has all its mass, if that is one known place."""
         if type(self.components[component].owner.op) is not DiracDeltaRV:
@@ -122,6 +129,7 @@ class FiniteMixture:
     parts: list[Part]
     label: str | None = None
     first: int = 0
+    stand_ins: Sequence[Variable] = ()  # for the labels, one fixed at each component
 
     @property
     def rows(self) -> int:
@@ -182,6 +190,37 @@ def only_mixture(data: Binding, name: str | None = None) -> FiniteMixture:
     return chosen[0]
 
 
+def with_new_rows(mixture: FiniteMixture, rows: Mapping[str, Any]) -> FiniteMixture:
+    """The same components with other data, however many labels the model declares."""
+    old, data = mixture.data, mixture.data.derive(rows)
+    names = [part.name for part in mixture.parts]
+    kept = [
+        name for name in names if np.may_share_memory(*(d.observation(name) for d in (old, data)))
+    ]
+    if 0 < len(kept) < len(names):
+        raise InvalidInputError(f"A row is made of {names}, so the new data also need {kept}.")
+    axes = [part.row_axes(mixture.rows) for part in mixture.parts]
+    if mixture.label is None or None in axes:
+        return only_mixture(data, names[0])
+    leading = data.observation(names[0]).shape[: max(axes[0] or 0, 1)]
+    shape = (*leading, *[1] * (len(mixture.shape) - len(leading)))
+    brief = old.roots[mixture.stand_ins[0]].size == 1
+    data = _fixing(data, mixture.stand_ins, mixture.first, (1,) * len(shape) if brief else shape)
+    parts = []
+    for part in mixture.parts:
+        batch = _batch_shape(data, part.name, arguments_of(part.components[0]) or ())
+        if batch[: len(leading)] != leading:
+            raise InvalidInputError(
+                f"{part.name!r} has shape {batch}, where the rows are {leading}."
+            )
+        owner = positions((*leading, *[1] * (len(batch) - len(leading))))
+        parts.append(Part(part.name, part.components, np.broadcast_to(owner, batch), part.links))
+    weighed = data.evaluate(mixture.weights, data.probe).shape[:-2]
+    if any(length not in (1, own) for length, own in zip(weighed[::-1], shape[::-1], strict=False)):
+        raise InvalidInputError(f"The weights are for {weighed} rows, but the data have {shape}.")
+    return replace(mixture, data=data, shape=shape, parts=parts)
+
+
 def _batch_shape(
     data: Binding, name: str, arguments: Sequence[tuple[Variable, int]]
 ) -> tuple[int, ...]:
@@ -240,6 +279,15 @@ def _weights_of(rv: Variable, count: int) -> Variable:
     return p if type(op) is basic.CategoricalRV else pt.stack([1 - p, p], axis=-1)
 
 
+def _fixing(
+    data: Binding, stand_ins: Sequence[Variable], first: int, shape: tuple[int, ...]
+) -> Binding:
+    base = data.derive()
+    for value, variable in enumerate(stand_ins, first):
+        base.roots[variable] = np.full((*shape, 1), value)
+    return base.derive()
+
+
 def _from_labels(
     data: Binding, links: Links, label: str, forward: Sequence[str]
 ) -> FiniteMixture | None:
@@ -268,13 +316,7 @@ def _from_labels(
             Part(name, [substituted(graph, rv, label, v) for v in stand_ins], owner, links)
         )
 
-    def with_labels(size: tuple[int, ...]) -> Binding:
-        base = data.derive()
-        for variable, value in zip(stand_ins, values, strict=True):
-            base.roots[variable] = np.full((*size, 1), value)
-        return base.derive()
-
-    one, every = with_labels((1,) * len(shape)), with_labels(shape)
+    one, every = (_fixing(data, stand_ins, values.start, s) for s in ((1,) * len(shape), shape))
     parameters = [v for part in parts for k in range(len(values)) for v in part.parameters(k)]
     try:
         expected = [every.evaluate(v, every.probe) for v in parameters]
@@ -285,7 +327,7 @@ def _from_labels(
     brief = all(_agrees(one, *pair) for pair in zip(parameters, expected, strict=True))
     weights = _weights_of(unwrap(graph.free[label]), len(values))
     chosen = one if brief else every
-    return FiniteMixture(chosen, weights, len(values), shape, parts, label, values.start)
+    return FiniteMixture(chosen, weights, len(values), shape, parts, label, values.start, stand_ins)
 
 
 def _agrees(one: Binding, parameter: Variable, expected: np.ndarray) -> bool:

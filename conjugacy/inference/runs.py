@@ -1,12 +1,13 @@
 """What a call of `sample` asks for, and what each way of sampling hands back."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType, log_warnings
 
+from conjugacy.graph.binding import Binding
 from conjugacy.inference.trees import Drawer
 
 MIN_DRAWS = 100  # a chain, both to judge convergence and as effective draws
@@ -34,10 +35,28 @@ class Run:
     stats: Mapping[str, np.ndarray] = field(default_factory=dict)
     attrs: Mapping[str, Any] = field(default_factory=dict)
     moved: np.ndarray | None = None
+    problem: str = ""  # why the sampler itself does not trust the draws
+
+
+def listed(names: Collection[str], limit: int = 8) -> str:
+    shown = ", ".join(list(names)[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def dimension_of(data: Binding, names: Collection[str]) -> int:
+    """The number of unconstrained coordinates."""
+    keys = [data.graph.value_variables[name].name for name in names]
+    return sum(data.probe.values[key].size for key in keys)
+
+
+def warn_not_converged(problem: str) -> None:
+    """Through PyMC's logger."""
+    message = f"The run has not converged: {problem}."
+    log_warnings([SamplerWarning(WarningType.CONVERGENCE, message, "warn")])
 
 
 def warn_unless_converged(moved: np.ndarray) -> None:
-    """With PyMC's thresholds, through PyMC's logger."""
+    """With PyMC's thresholds."""
     chains, draws, _ = moved.shape
     if draws < MIN_DRAWS:
         return
@@ -49,5 +68,4 @@ def warn_unless_converged(moved: np.ndarray) -> None:
     if (ess := array_stats.ess(moved, chain_axis=0, draw_axis=1).min()) < MIN_DRAWS * chains:
         problems.append(f"the effective sample size is {ess:.0f}, under {MIN_DRAWS} a chain")
     if problems:
-        message = f"The run has not converged: {'; '.join(problems)}. Draw more."
-        log_warnings([SamplerWarning(WarningType.CONVERGENCE, message, "warn")])
+        warn_not_converged(f"{'; '.join(problems)}. Draw more")

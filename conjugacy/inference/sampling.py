@@ -16,8 +16,15 @@ from conjugacy.inference.inputs import Inputs, bind
 from conjugacy.inference.progress import log, progress_bar
 from conjugacy.inference.reduction import Reduction, reducible_plan
 from conjugacy.inference.remainder import UnreliableError, find_start, sample_marginal
-from conjugacy.inference.runs import Request, Run, warn_unless_converged
-from conjugacy.inference.strategy import Method, Strategy, choose_strategy, dimension_of, listed
+from conjugacy.inference.runs import (
+    Request,
+    Run,
+    dimension_of,
+    listed,
+    warn_not_converged,
+    warn_unless_converged,
+)
+from conjugacy.inference.strategy import Method, Strategy, choose_strategy
 from conjugacy.inference.trees import Labels, build_tree, collect, require_room, stored_names
 from conjugacy.plan import make_plan
 from conjugacy.resources import available_cores
@@ -107,7 +114,9 @@ def sample(
         log.info("conjugacy: %s.", run.description)
     with progress_bar("Drawing", run.shape[0] * run.shape[1], shown) as advance:
         arrays = collect(inputs.data, run.drawer, stored, run.shape, request.rng, cores, advance)
-    if compute_convergence_checks and run.moved is not None and not quiet:
+    if run.problem:
+        warn_not_converged(run.problem)
+    elif compute_convergence_checks and run.moved is not None and not quiet:
         warn_unless_converged(run.moved)
     labels = Labels.of(inputs.data, with_rows=not inputs.statistics)
     labels.coords |= options.get("coords") or {}
@@ -117,6 +126,7 @@ def sample(
         log.warning("conjugacy: interrupted; returning %d draws a chain.", kept)
     stats = {name: values[:, :kept] for name, values in run.stats.items()}
     attrs = {"sampling_time": time.perf_counter() - started, "tuning_steps": 0, **run.attrs}
+    attrs |= {"not_converged": run.problem} if run.problem else {}
     return _with_log_densities(build_tree(labels, arrays, stats, **attrs), model, options, data)
 
 
@@ -138,6 +148,8 @@ def _follow(
     """A run, or why the whole model goes to PyMC."""
     structure, plan, reason = strategy.structure, strategy.plan, strategy.reason
     assert structure is not None and plan is not None
+    if strategy.mixture is not None:
+        return strategy.mixture.sample(request, inputs.statistics, structure.unnormalised is None)
     if strategy.method in (Method.CLOSED_FORM, Method.COLLAPSED):
         arguments = (inputs.data, inputs.statistics, strategy.settings(), request.cores)
         try:
@@ -177,7 +189,7 @@ def _collapsed(marginal: Marginal, request: Request) -> Run:
         stats = {"marginal_logp": chains.log_density, "accepted": chains.accepted}
         evidence = chains.log_evidence, chains.log_evidence_error
         vectors = moved.reshape(shape[0] * shape[1], -1)
-        steps = [f"sampled {listed(plan.remainder)} by independence Metropolis"]
+        steps = [f"sampled {listed(plan.remainder)} by Metropolis steps"]
     else:
         vectors, moved, stats = np.empty((shape[0] * shape[1], 0)), None, {}
         find_start(marginal, request.rng)

@@ -1,10 +1,11 @@
 """Choose how a model is sampled. `sample` follows the choice and `explain` prints it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import product
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +13,13 @@ from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import discrete_bounds
 from conjugacy.graph.factorize import Factorization, factorize
+from conjugacy.graph.mixtures import find_mixtures
+from conjugacy.inference.runs import dimension_of, listed
 from conjugacy.messages.factors import Factor, Support
 from conjugacy.plan import Plan, make_plan
+
+if TYPE_CHECKING:
+    from conjugacy.inference.mixture_route import MixtureRoute
 
 MAX_SETTINGS = 5_000  # of the discrete variables together
 MAX_DIMENSION = 40  # of a remainder that the built-in sampler attempts
@@ -24,6 +30,7 @@ MAX_OPAQUE_ROWS = 5_000
 class Method(Enum):
     CLOSED_FORM = "closed form"
     COLLAPSED = "collapsed"
+    MIXTURE = "mixture"
     REDUCED = "reduced model"
     PYMC = "pm.sample"
 
@@ -38,6 +45,7 @@ class Strategy:
     plan: Plan | None = None
     enumerated: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     notes: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # explain's rows, by name
+    mixture: "MixtureRoute | None" = None
 
     def settings(self) -> list[dict[str, np.ndarray]]:
         """Every combination of the enumerated variables' values."""
@@ -46,17 +54,6 @@ class Strategy:
             for low, high in self.enumerated.values()
         ]
         return [dict(zip(self.enumerated, values, strict=True)) for values in product(*options)]
-
-
-def listed(names: Collection[str], limit: int = 8) -> str:
-    shown = ", ".join(list(names)[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
-
-
-def dimension_of(data: Binding, names: Collection[str]) -> int:
-    """The number of unconstrained coordinates."""
-    keys = [data.graph.value_variables[name].name for name in names]
-    return sum(data.probe.values[key].size for key in keys)
 
 
 def _enumerable(data: Binding, names: list[str]) -> dict[str, tuple[np.ndarray, np.ndarray]] | str:
@@ -79,6 +76,22 @@ def _is_summarised(factor: Factor) -> bool:
 
 
 def choose_strategy(data: Binding, integrate: Collection[str] | None = None) -> Strategy:
+    general = _choose_by_factors(data, integrate)
+    if general.structure is None or integrate is not None:
+        return general
+    mixtures = find_mixtures(data)
+    if len(mixtures) != 1 or general.method == Method.CLOSED_FORM:
+        return general
+    from conjugacy.inference.mixture_route import plan_mixture  # loads Numba
+
+    structure = factorize(data.graph) if general.enumerated else general.structure
+    if (route := plan_mixture(structure, mixtures[0])) is None:
+        return general
+    found = {"reason": route.reason, "notes": route.notes, "mixture": route}
+    return replace(general, method=Method.MIXTURE, **found)  # type: ignore[arg-type]
+
+
+def _choose_by_factors(data: Binding, integrate: Collection[str] | None) -> Strategy:
     graph = data.graph
     if unknown := [name for name in integrate or () if name not in graph.free]:
         raise InvalidInputError(
