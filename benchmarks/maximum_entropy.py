@@ -1,14 +1,17 @@
 """`maxent` against SciPy's L-BFGS on the same dual: 100,000 states by 100 features.
 
 Both run to a largest moment error of 1e-8. Times are the best of several runs, taken in turn.
+L-BFGS is timed as it comes, and with BLAS on one thread, which can be quicker on a small machine.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
+from threadpoolctl import threadpool_limits
 
 import conjugacy as cj
 
@@ -40,6 +43,7 @@ def lbfgs(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def timed(solver: Callable, features: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
+    sleep(0.3)  # until the BLAS threads of the run before have stopped spinning
     start = perf_counter()
     natural = solver(features, targets)
     seconds = perf_counter() - start
@@ -47,15 +51,18 @@ def timed(solver: Callable, features: np.ndarray, targets: np.ndarray) -> tuple[
 
 
 def main() -> None:
-    print(f"{'features':12}{'maxent s':>10}{'error':>9}{'L-BFGS s':>10}{'error':>9}{'ratio':>7}")
+    print(f"{'features':13}{'solver':20}{'seconds':>8}{'error':>8}{'ratio':>7}")
     for label, correlation in (("independent", 0.0), ("correlated", 0.9)):
         case = problem(correlation)
-        runs = [(timed(ours, *case), timed(lbfgs, *case)) for _ in range(REPEATS)]
-        (mine, my_error), (theirs, their_error) = (min(side) for side in zip(*runs, strict=True))
-        print(
-            f"{label:12}{mine:10.3f}{my_error:9.0e}{theirs:10.3f}{their_error:9.0e}"
-            f"{theirs / mine:7.1f}"
-        )
+        runs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for _ in range(REPEATS):
+            runs["maxent"].append(timed(ours, *case))
+            runs["L-BFGS"].append(timed(lbfgs, *case))
+            with threadpool_limits(1):
+                runs["L-BFGS, one thread"].append(timed(lbfgs, *case))
+        for solver, (seconds, error) in ((name, min(each)) for name, each in runs.items()):
+            ratio = seconds / min(runs["maxent"])[0]
+            print(f"{label:13}{solver:20}{seconds:8.3f}{error:8.0e}{ratio:7.1f}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.maximum_entropy.dual import Point
-from conjugacy.resources import thread_map
+from conjugacy.resources import available_cores, thread_map
 
 BLOCK = 2**16  # entries that stay in the cache while they are scaled and multiplied
 PIECES = 4  # fixed, so that sums do not depend on the number of cores
@@ -31,6 +31,11 @@ def _thread_pools() -> ThreadpoolController:
 def one_blas_thread() -> AbstractContextManager:
     """Keep BLAS's threads, which spin while idle, from competing with our own."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _over_threads[T, R](function: Callable[[T], R], pieces: list[T]) -> list[R]:
+    # Passes wait on memory, so a core's second thread adds little, and BLAS may still hold it.
+    return thread_map(function, pieces, max(available_cores() // 2, 1))
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class FeatureTable:
         pieces = [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
         if count == 1:
             return [read(self.features, pieces[0])]
-        return thread_map(quiet(lambda rows: read(self.features[rows], rows)), pieces)
+        return _over_threads(quiet(lambda rows: read(self.features[rows], rows)), pieces)
 
     def _sum_of_blocks(self, read: Callable[[Array], Array], point: Point) -> Array:
         """The sum of `read` over blocks of √p(x) (t(x) - E t), for a dense table."""
@@ -153,7 +158,7 @@ class FeatureTable:
             return centred.T @ centred
 
         return (
-            sum(thread_map(scatter, np.array_split(rows, -(-size * len(self.shift) // BLOCK))))
+            sum(_over_threads(scatter, np.array_split(rows, -(-size * len(self.shift) // BLOCK))))
             / size
         )
 
