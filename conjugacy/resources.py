@@ -3,8 +3,11 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 
 import psutil
+from threadpoolctl import ThreadpoolController
 
 from conjugacy.errors import TooLargeError
 
@@ -28,6 +31,16 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Keep BLAS's threads, which spin while idle, from competing with our own."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
 def thread_map[T, R](
     function: Callable[[T], R], items: Iterable[T], cores: int | None = None
 ) -> list[R]:
@@ -38,6 +51,7 @@ def thread_map[T, R](
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(workers)
     try:
-        return list(pool.map(function, items))
+        with one_blas_thread():
+            return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,10 +1,11 @@
 """Loops that run as plain Python when small, so that a small model never waits for Numba."""
 
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-SMALL = 50_000  # steps that Python takes in less time than Numba needs to load
+SMALL = 50_000  # steps that Python takes in less time than Numba needs to be imported
 
 
 class Kernel:
@@ -20,4 +21,5 @@ class Kernel:
         return numba.njit(cache=True, nogil=True, error_model="numpy")(self.function)
 
     def __call__(self, *arguments: Any, work: float) -> Any:
-        return (self.function if work < SMALL else self.compiled)(*arguments)
+        small = work < (SMALL / 50 if "numba" in sys.modules else SMALL)
+        return (self.function if small else self.compiled)(*arguments)

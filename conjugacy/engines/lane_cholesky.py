@@ -96,7 +96,8 @@ def factorise(
             for update in range(update_starts[column], update_starts[column + 1]):
                 head = updates[update, 0]
                 for entry in range(head, updates[update, 1]):
-                    _fused(work, rows[entry], work, rows[entry], -1.0, factor, entry, factor, head)
+                    row = rows[np.uint64(entry)]  # unsigned, to skip the test for a negative index
+                    _fused(work, row, work, row, -1.0, factor, entry, factor, head)
             for lane in range(LANES):
                 pivot = work[column, lane]
                 if column == size:

@@ -9,6 +9,7 @@ from scipy import special
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, Shape, as_floats, stack
+from conjugacy.families.beta_draws import beta_draws
 from conjugacy.families.moments import SimplexGap
 from conjugacy.families.named import Named, register, require_interior
 from conjugacy.families.special import (
@@ -135,7 +136,7 @@ class Beta(Concentrations):
         return special.betaincinv(self.alpha, self.beta, q)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        return rng.beta(self.alpha, self.beta, shape)
+        return beta_draws(self.alpha, self.beta, shape, rng)
 
     def _scipy(self, stats: Any) -> Any:
         return stats.beta(self.alpha, self.beta)

@@ -12,7 +12,7 @@ PATIENCE = 1.0  # seconds
 
 log = logging.getLogger("conjugacy")
 if not logging.root.handlers:  # as PyMC does, so that scripts see one line with no set-up
-    log.setLevel(logging.INFO)
+    log.setLevel(log.level or logging.INFO)
     log.addHandler(logging.StreamHandler())
 
 

@@ -21,8 +21,8 @@ from conjugacy.maximum_entropy.dual import Point, Settings, follow, steepest_des
 from conjugacy.maximum_entropy.faces import solve_on_face
 from conjugacy.maximum_entropy.result import MaxEnt
 from conjugacy.maximum_entropy.scaling import iterative_scaling
-from conjugacy.maximum_entropy.table import FeatureTable, dense, one_blas_thread
-from conjugacy.resources import require_memory
+from conjugacy.maximum_entropy.table import FeatureTable, dense
+from conjugacy.resources import one_blas_thread, require_memory
 
 SMALL_SPARSE = 2**18  # entries; a smaller table is quicker dense, and can be centred
 

@@ -1,14 +1,12 @@
 """Passes over a table of states by statistics, dense or sparse."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import ThreadpoolController
 
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.maximum_entropy.dual import Point
@@ -21,16 +19,6 @@ THREADED = 2**21  # entries
 
 def dense(matrix: Any) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> AbstractContextManager:
-    """Keep BLAS's threads, which spin while idle, from competing with our own."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def _over_threads[T, R](function: Callable[[T], R], pieces: list[T]) -> list[R]:
