@@ -1,0 +1,178 @@
+"""The subcommands. Each says its result, records it for JSON, and returns an exit code."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from conjugacy.checking import Report, check
+from conjugacy.cli.comparison import moments_table
+from conjugacy.cli.console import Console
+from conjugacy.cli.problems import Problem, Sources
+from conjugacy.cli.scripts import Script
+from conjugacy.cli.solutions import Moments, Solution
+from conjugacy.cli.status import VERDICTS, Status
+from conjugacy.errors import InvalidInputError
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.model import ModelGraph
+from conjugacy.inference.explanation import explain
+from conjugacy.inference.trees import Labels
+from conjugacy.streams.storage import is_saved
+
+DPI = 130
+
+
+class Job:
+    """What every subcommand works with."""
+
+    def __init__(self, script: Script, arguments: Namespace, console: Console) -> None:
+        self.script, self.arguments, self.console = script, arguments, console
+        self.sources = Sources(script, arguments)
+
+    def open(self) -> Problem:
+        """A folder that cannot be made is found before any long work."""
+        problem = self.sources.problem()
+        if (folder := getattr(self.arguments, "out", None)) is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+        rows = "" if problem.rows is None else f": {problem.rows:,} rows from {self.sources}"
+        self.console.say(f"{self.script.name}{rows}\n")
+        self.console.document |= {"model": self.script.name, "rows": problem.rows}
+        return problem
+
+    def solve(self, problem: Problem) -> Solution:
+        solution = Solution(problem.model, problem.statistics, self.arguments)
+        self.console.document = {
+            "posterior": _plain(solution.moments),
+            **self.console.document,
+            "method": solution.method,
+            "log_evidence": solution.log_evidence,
+        }
+        if solution.closed_form is not None:
+            self.console.say(solution.closed_form)
+        else:
+            self.console.say(explain(problem.model, data=problem.statistics))
+        return solution
+
+    def compare(self, problem: Problem, columns: Mapping[str, Mapping[str, Moments]]) -> None:
+        labels = Labels.of(Binding(ModelGraph(problem.model)), with_rows=False)
+        self.console.say(f"\n{moments_table(columns, labels)}")
+
+    def judge(self, draws: xr.DataTree, problem: Problem) -> Report:
+        report = check(draws, problem.model, data=problem.statistics)
+        self.console.say(report)
+        self.console.document["check"] = report.to_dict()
+        return report
+
+    def save(self, figures: Mapping[str, Any], draws: Mapping[str, xr.DataTree]) -> None:
+        """As MODEL_NAME.png and MODEL_NAME.nc, so that models can share a folder."""
+        stem, paths = self.arguments.out / self.script.name, []
+        for name, figure in figures.items():
+            paths.append(f"{stem}_{name}.png")
+            figure.savefig(paths[-1], dpi=DPI)
+        for name, tree in draws.items():
+            paths.append(f"{stem}_{name}.nc")
+            tree.to_netcdf(paths[-1], engine="h5netcdf")
+        self.console.say(f"\nSaved {', '.join(paths)}")
+        self.console.document["saved"] = paths
+
+
+def _plain(moments: Mapping[str, Moments]) -> dict[str, Any]:
+    return {name: each.to_dict() for name, each in moments.items()}
+
+
+def print_posterior(job: Job) -> Status:
+    solution = job.solve(problem := job.open())
+    if solution.closed_form is None:
+        job.compare(problem, {"posterior": solution.moments})
+    if job.arguments.out is not None:
+        job.save({}, {"draws": solution.draws})
+    return Status.OK
+
+
+def run_beside_nuts(job: Job) -> Status:
+    if job.sources.saved:
+        warnings.warn("NUTS needs rows, so with saved statistics there is no check.", stacklevel=1)
+        return print_posterior(job)
+    solution = job.solve(problem := job.open())
+    theirs = solution.by_pymc()
+    sampled = {name: Moments.of_draws(theirs, name) for name in solution.names}
+    job.console.document["nuts"] = _plain(sampled)
+    sampler = "PyMC" if problem.model.discrete_value_vars else "NUTS"
+    ours = "exact" if all(each.exact for each in solution.moments.values()) else "conjugacy"
+    alone = solution.method == "pm.sample"
+    job.compare(problem, ({} if alone else {ours: solution.moments}) | {sampler: sampled})
+    job.console.say(f"\n{sampler}'s draws against the exact answer:")
+    report = job.judge(theirs, problem)
+    figures = job.script.report(problem.frame, problem.model, solution.draws)
+    if job.arguments.out is not None:
+        job.save({"check": report.plot(), **figures}, {"draws": solution.draws, "nuts": theirs})
+    return VERDICTS[report.verdict]
+
+
+def print_plan(job: Job) -> Status:
+    problem = job.open()
+    plan = explain(problem.model, data=problem.statistics)
+    job.console.say(plan)
+    variables = {
+        row.variable: {"prior": row.prior, "how": row.how, "why": row.why} for row in plan.rows
+    }
+    job.console.document |= {"method": plan.method, "plan": plan.headline, "variables": variables}
+    return Status.OK
+
+
+def check_draws(job: Job) -> Status:
+    draws = _read_draws(job.arguments.draws_file)
+    report = job.judge(draws, job.open())
+    if job.arguments.out is not None:
+        job.save({"check": report.plot()}, {})
+    return VERDICTS[report.verdict]
+
+
+def _read_draws(path: Path) -> xr.DataTree:
+    if not path.is_file():
+        raise InvalidInputError(f"There is no file {str(path)!r}.")
+    try:
+        return xr.load_datatree(path, engine="h5netcdf")
+    except (OSError, ValueError) as error:
+        raise InvalidInputError(
+            f"{path} is no NetCDF-4 file of draws, as idata.to_netcdf(path) writes: {error}"
+        ) from None
+
+
+def save_statistics(job: Job) -> Status:
+    out, add = job.arguments.out.expanduser(), job.arguments.add
+    if not out.parent.is_dir():
+        raise InvalidInputError(f"There is no folder {str(out.parent)!r} to save {out.name} in.")
+    if out.exists() and not is_saved(out):
+        raise InvalidInputError(f"{out} is no file of saved statistics, and is left as it is.")
+    if out.exists() and not (add or job.arguments.replace):
+        raise InvalidInputError(f"{out} exists. Give --add to add to it, or --replace.")
+    earlier = [out] if add and out.exists() else []
+    statistics = job.sources.summarized([*earlier, *job.sources.saved]).statistics
+    assert statistics is not None
+    statistics.save(out)
+    job.console.say(f"{out} holds {statistics}")
+    job.console.document |= {
+        "saved": [str(out)],
+        "rows": statistics.rows,
+        "fingerprint": statistics.fingerprint,
+    }
+    return Status.OK
+
+
+COMMANDS = {
+    "run": run_beside_nuts,
+    "posterior": print_posterior,
+    "explain": print_plan,
+    "check": check_draws,
+    "summarize": save_statistics,
+}
+
+
+def perform(script: Script, arguments: Namespace, console: Console) -> Status:
+    job = Job(script, arguments, console)
+    with job.sources.named_in_errors():
+        return COMMANDS[arguments.command](job)
