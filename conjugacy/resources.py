@@ -6,16 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 
-import psutil
 from threadpoolctl import ThreadpoolController
 
 from conjugacy.errors import TooLargeError
 
+TRIVIAL_BYTES = 1e7  # not worth asking the system about
 MEMORY_SHARE = 0.5  # of the machine's memory; the rest is for copies and for other programs
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse, before anything is allocated, an array that would not fit."""
+    if n_bytes < TRIVIAL_BYTES:
+        return
+    import psutil
+
     limit = MEMORY_SHARE * psutil.virtual_memory().total
     if n_bytes > limit:
         raise TooLargeError(

@@ -125,6 +125,8 @@ class ConjugateBlock:
     def _distinct(self) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         """Groups with the same counts have the same normaliser, which is computed once."""
         size, rng = prod(self.batch), np.random.default_rng(0)
+        if size == 1:
+            return self._matrix, self.floor, np.ones(1)
         projection = self._matrix @ rng.uniform(1, 2, self._matrix.shape[1])
         rows = [
             np.arange(a, b).reshape(size, -1)

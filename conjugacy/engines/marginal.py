@@ -1,6 +1,7 @@
 """The marginal posterior of the remainder, as a function of unconstrained vectors."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,16 @@ class Marginal:
     ) -> None:
         self.structure, self.plan, self.data = structure, plan, data
         self.settings, self.cores = settings, cores
-        self.branches = [
-            Collapsed(structure, plan, data.derive(given=setting) if setting else data, statistics)
-            for setting in settings
-        ]
+        self.branches: list[Collapsed] = []
+        for setting in settings:
+            bound = data.derive(given=setting) if setting else data
+            self.branches.append(Collapsed(structure, plan, bound, statistics))
+            if len(self.branches) == 1 and setting:  # most factors are the same at every setting
+                statistics = {
+                    name: found
+                    for name, found in self.branches[0].statistics.items()
+                    if setting.keys().isdisjoint({name, *data.graph.parents(name)})
+                }
         self.remainder = Remainder(data, plan.remainder, self.branches[0].leftover)
         self._chunk = 8
 
@@ -63,7 +70,13 @@ class Marginal:
                 out[:, position] = density + self.remainder.log_density(points), error
         return np.where(np.isfinite(out).all(0), out, np.array([-np.inf, 0])[:, None, None])
 
+    @cached_property
+    def _without_remainder(self) -> np.ndarray:
+        return self._by_setting(np.empty((1, 0)))
+
     def _evaluate(self, vectors: np.ndarray) -> np.ndarray:
+        if not self.remainder.dimension:
+            return np.repeat(self._without_remainder, len(vectors), axis=-1)
         pieces = -(-len(vectors) // self._chunk)
         chunks = np.array_split(vectors, pieces + pieces % 2 if pieces > 1 else 1)
         return np.concatenate(thread_map(self._by_setting, chunks, self.cores), axis=-1)

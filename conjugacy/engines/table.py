@@ -122,6 +122,6 @@ class Joint:
             linear.append(statistics.linear.relabel(new_ids))
             floors.append(statistics.floors.relabel(new_ids))
             for quadratic, squares in zip(factor.quadratics, statistics.squares, strict=True):
-                matrices = quadratic.precision and quadratic.precision.matrices
+                matrices = quadratic.precision.matrices if quadratic.precision else None
                 quadratics.append(Quadratics(factor.name, squares.relabel(new_ids), matrices))
         return cls(table, Linear.total(linear), quadratics, Floors.total(floors))

@@ -37,6 +37,12 @@ def data_source(variable: Variable) -> Variable:
     return variable
 
 
+def _held(value: Any) -> np.ndarray:
+    """PyMC stores integers in 32 bits. Widening copies them, so it waits until they are used."""
+    narrow = type(value) is np.ndarray and value.dtype == np.int32
+    return value[..., None] if narrow else widen(value)
+
+
 class Binding:
     """A snapshot of the model's data.
 
@@ -57,12 +63,12 @@ class Binding:
         self.replaced: dict[str, np.ndarray] = dict(base.replaced) if base else {}
         self.roots: Values = dict(base.roots) if base else {}
         if base is None:
-            self.roots = {v: widen(v.get_value(borrow=True)) for v in graph.shared}
+            self.roots = {v: _held(v.get_value(borrow=True)) for v in graph.shared}
         for name, values in (data or {}).items():
             self._replace(name, as_numbers(name, values))
         self.given = {name: widen(np.asarray(value)) for name, value in (given or {}).items()}
         self._fixed = frozenset(self.given)
-        self._values: Values = dict(self.roots)
+        self._values: Values = {v: a for v, a in self.roots.items() if a.dtype != np.int32}
 
     def derive(
         self, data: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None
@@ -112,6 +118,13 @@ class Binding:
             return values
         return np.broadcast_to(values, np.where(repeated, self.declared_shape(rv), values.shape))
 
+    def stored(self, name: str) -> np.ndarray:
+        """`observation`, left in 32 bits if it is stored so: for counting, not for arithmetic."""
+        source = data_source(self.graph.observations[name])
+        if source in self.roots and not any(source.type.broadcastable):
+            return self.roots[source][..., 0]
+        return self.observation(name)
+
     def evaluate(self, variable: Variable, points: Points) -> np.ndarray:
         """Any variable at the points, which are its last axis."""
         graph, fixed, varying = self.graph, self._values, points.memo
@@ -131,6 +144,8 @@ class Binding:
                     store[each] = self.given[name] if name in self.given else points.values[name]
                 elif each in graph.observed_names:
                     store[each] = self.observation(graph.observed_names[each])[..., None]
+                elif each in self.roots:
+                    store[each] = widen(self.roots[each][..., 0])
                 elif each.owner is None:
                     [store[each]] = interpreter.run([each], {})
                 else:

@@ -12,6 +12,7 @@ def discrete_bounds(data: Binding, name: str) -> tuple[np.ndarray, np.ndarray] |
     """Each element's least and greatest value, or None if they are not fixed and finite."""
     graph, rv = data.graph, unwrap(data.graph.free[name])
     op, shape = rv.owner.op, data.shape(name)
+    ends: list[int | np.ndarray]
     if type(op) is basic.BernoulliRV:
         ends = [0, 1]
     elif type(op) is basic.CategoricalRV:
@@ -20,7 +21,8 @@ def discrete_bounds(data: Binding, name: str) -> tuple[np.ndarray, np.ndarray] |
         limits = op.dist_params(rv.owner)[: 2 if type(op) is DiscreteUniformRV else 1]
         if any(map(graph.unknowns, limits)):
             return None
-        ends = [0, *map(data.value, limits)][-2:]
+        ends = [0] * (2 - len(limits))
+        ends += map(data.value, limits)
     else:
         return None
     low, high = (np.broadcast_to(end, shape).astype(np.int64) for end in ends)

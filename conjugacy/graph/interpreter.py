@@ -92,11 +92,11 @@ def scalar_function(op: Any) -> Callable[..., np.ndarray] | None:
     """The NumPy or SciPy function of an elementwise operation."""
     if type(op) in _SCALAR_RULES:
         return _SCALAR_RULES[type(op)]
-    spec = getattr(op, "nfunc_spec", None)
-    function = spec and spec[2] == 1 and import_func_from_string(spec[0])
+    name, arity, outputs = getattr(op, "nfunc_spec", None) or ("", 0, 0)
+    function = outputs == 1 and import_func_from_string(name)
     if not function:
         return None
-    return lambda *arrays: reduce(function, arrays) if len(arrays) > spec[1] else function(*arrays)
+    return lambda *arrays: reduce(function, arrays) if len(arrays) > arity else function(*arrays)
 
 
 def _kind(variable: Variable) -> Any:
@@ -219,6 +219,9 @@ def _single(node: Apply, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
     moved = range(2) if isinstance(op, INC_SUBTENSOR) else moved_inputs(node)
     if moved is not None and all(v.shape[-1] == 1 for v in inputs[moved.stop :]):
         return rearrange(node, inputs).astype(_kind(node.outputs[0]), copy=False)
+    if isinstance(op, SUBTENSOR) and op.idx_list == (0,) and inputs[1].dtype.kind == "i":
+        by_point = np.moveaxis(x, -1, 0)[np.arange(x.shape[-1]), inputs[1]]
+        return np.moveaxis(by_point, inputs[1].ndim - 1, -1)
     if isinstance(op, Shape | Shape_i):
         return np.array(x.shape[:-1], np.int64)[getattr(op, "i", ...), None]
     if isinstance(op, basic.AllocEmpty):
@@ -230,9 +233,10 @@ def _single(node: Apply, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         holds = reduce(np.logical_and, inputs[1:])
         return x if holds.all() else np.where(holds, x, np.nan)
     if isinstance(op, extra_ops.CumOp):
-        return (np.cumsum if op.mode == "add" else np.cumprod)(x, *_axes(op, x))
+        return (np.cumsum if op.mode == "add" else np.cumprod)(x, _axes(op, x)[0])
     if isinstance(op, SortOp | ArgSortOp):
-        return (np.sort if isinstance(op, SortOp) else np.argsort)(x, *_axes(op, x), kind="stable")
+        order = np.sort if isinstance(op, SortOp) else np.argsort
+        return order(x, _axes(op, x)[0], kind="stable")
     if isinstance(op, special.LogSumExp):
         return scipy_special.logsumexp(x, _axes(op, x))
     if isinstance(op, special.Softmax | special.LogSoftmax):

@@ -54,7 +54,7 @@ def log_density_graphs(
     rvs = [model.named_vars[name] for name in names if name not in graph.potentials]
     potentials = [model.named_vars[name] for name in names if name in graph.potentials]
     # An observed variable's transform brings its Jacobian, which no one else accounts for.
-    terms = {}
+    terms: dict[Variable, Variable] = {}
     for jacobian in (False, True):
         chosen = [
             rv for rv in rvs if jacobian == (rv.name in graph.observed and bool(transforms[rv]))
