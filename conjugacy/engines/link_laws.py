@@ -20,10 +20,10 @@ from conjugacy.families.derived import (
     Point,
     Scaled,
     Shifted,
-    patchwork,
     positions,
     take,
 )
+from conjugacy.families.gathered import patchwork
 
 type Shape = tuple[int, ...]
 

@@ -18,12 +18,15 @@ from conjugacy.families.arrays import abridged
 from conjugacy.families.compound import MvStudentT
 from conjugacy.families.compound_counts import DirichletMultinomial
 from conjugacy.families.derived import positions, take
+from conjugacy.families.gathered import Gathered
 from conjugacy.families.law import restrict
 from conjugacy.families.support import COUNTS, Vectors
 from conjugacy.graph.binding import Binding
 from conjugacy.messages.factors import Piece
 
 type Shape = tuple[int, ...]
+
+MAX_COPIED = 1_000_000  # probabilities; past this, rows with one law do not each hold a copy
 
 
 def mv_normal(links: LinkLaws, piece: Piece, data: Binding, shape: Shape, cov: Any) -> Law:
@@ -109,7 +112,10 @@ def categories(links: LinkLaws, piece: Piece, data: Binding, shape: Shape) -> La
     else:
         index = positions(own := p.shape(data))
         return MixedMultinomial(links, p, data, n, np.broadcast_to(index, (*shape, own[-1])))
-    return take(law, np.broadcast_to(positions(law.batch_shape), shape))
+    index = np.broadcast_to(positions(law.batch_shape), shape)
+    copied = index.size * p.shape(data)[-1]
+    shared = copied > MAX_COPIED and 100 * np.prod(law.batch_shape) < index.size
+    return Gathered(law, index) if shared else take(law, index)
 
 
 def _moment(links: LinkLaws, logs: Terms, power: int) -> np.ndarray:

@@ -1,6 +1,5 @@
-"""Scalar laws that are made from others: moved, exponentiated, censored, or set side by side."""
+"""Scalar laws that are made from others: moved, scaled, exponentiated or censored."""
 
-from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -276,64 +275,3 @@ class Censored(Composite):
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return np.minimum(self.base._draw(shape, rng), self.upper)
-
-
-class Patchwork(Law):
-    """Elements of different kinds. `order` places the parts' members, end to end, in the batch."""
-
-    def __init__(self, parts: Sequence[Law], order: Array) -> None:
-        self.parts, self.order, self.batch_shape = parts, order, np.shape(order)
-        self._starts = np.cumsum([0, *(part.batch_shape[0] for part in parts)])
-
-    def __repr__(self) -> str:
-        return f"Patchwork({', '.join(map(repr, self.parts))})"
-
-    def __getitem__(self, index: Any) -> Any:
-        return patchwork(self.parts, self.order[index])
-
-    def _each(self, method: str, *argument: ArrayLike) -> Array:
-        order, *values = np.broadcast_arrays(self.order, *(as_floats(a, "x") for a in argument))
-        out = np.empty(order.shape)
-        for part, start, stop in zip(self.parts, self._starts, self._starts[1:], strict=False):
-            if (own := (order >= start) & (order < stop)).any():
-                out[own] = getattr(part[order[own] - start], method)(*(v[own] for v in values))
-        return out
-
-    def mean(self) -> Array:
-        return self._each("mean")
-
-    def var(self) -> Array:
-        return self._each("var")
-
-    def logpdf(self, x: ArrayLike) -> Array:
-        return self._each("logpdf", x)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._each("cdf", x)
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._each("ppf", q)
-
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        size = shape[: len(shape) - len(self.batch_shape)]
-        rows = np.broadcast_to(self.order, shape)
-        out = np.empty(shape)
-        for part, start, stop in zip(self.parts, self._starts, self._starts[1:], strict=False):
-            if (own := (self.order >= start) & (self.order < stop)).any():
-                draws = part[self.order[own] - start].sample(size, rng)
-                out[(rows >= start) & (rows < stop)] = draws.ravel()
-        return out
-
-
-def patchwork(parts: Sequence[Law], order: Array) -> Law:
-    """The members of flat batches, end to end, at `order`: one named law wherever that can be."""
-    starts = np.cumsum([0, *(part.batch_shape[0] for part in parts)])
-    used = np.unique(np.searchsorted(starts, order, side="right") - 1)
-    if len(used) <= 1:
-        only = int(used.max(initial=0))
-        return parts[only][order - starts[only]]
-    first = parts[0]
-    if first.domains and all(type(part) is type(first) for part in parts):
-        joined = {k: np.concatenate([p.parameters[k] for p in parts]) for k in first.parameters}
-        return type(first)(**joined)[order]
-    return Patchwork(parts, order)

@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy  # which loads its slow `stats` on first use
 
 from conjugacy import families
 from conjugacy.errors import InvalidInputError
@@ -28,27 +28,27 @@ _OURS: dict[str, Callable[..., Law]] = {
 }
 
 _SCIPY: dict[str, Callable[..., Any]] = {
-    "Cauchy": lambda alpha, beta: stats.cauchy(alpha, beta),
-    "DiscreteUniform": lambda lower, upper: stats.randint(lower, upper + 1),
-    "ExGaussian": lambda mu, sigma, nu: stats.exponnorm(nu / sigma, mu, sigma),
-    "Gumbel": lambda mu, beta: stats.gumbel_r(mu, beta),
-    "HalfCauchy": lambda beta: stats.halfcauchy(scale=beta),
-    "HalfNormal": lambda sigma: stats.halfnorm(scale=sigma),
-    "HyperGeometric": lambda good, bad, n: stats.hypergeom(good + bad, good, n),
-    "Laplace": lambda mu, b: stats.laplace(mu, b),
-    "Logistic": lambda mu, s: stats.logistic(mu, s),
-    "Moyal": lambda mu, sigma: stats.moyal(mu, sigma),
-    "Rice": lambda b, sigma: stats.rice(b, scale=sigma),
-    "SkewNormal": lambda mu, sigma, alpha: stats.skewnorm(alpha, mu, sigma),
-    "Triangular": lambda lower, c, upper: stats.triang(
+    "Cauchy": lambda alpha, beta: scipy.stats.cauchy(alpha, beta),
+    "DiscreteUniform": lambda lower, upper: scipy.stats.randint(lower, upper + 1),
+    "ExGaussian": lambda mu, sigma, nu: scipy.stats.exponnorm(nu / sigma, mu, sigma),
+    "Gumbel": lambda mu, beta: scipy.stats.gumbel_r(mu, beta),
+    "HalfCauchy": lambda beta: scipy.stats.halfcauchy(scale=beta),
+    "HalfNormal": lambda sigma: scipy.stats.halfnorm(scale=sigma),
+    "HyperGeometric": lambda good, bad, n: scipy.stats.hypergeom(good + bad, good, n),
+    "Laplace": lambda mu, b: scipy.stats.laplace(mu, b),
+    "Logistic": lambda mu, s: scipy.stats.logistic(mu, s),
+    "Moyal": lambda mu, sigma: scipy.stats.moyal(mu, sigma),
+    "Rice": lambda b, sigma: scipy.stats.rice(b, scale=sigma),
+    "SkewNormal": lambda mu, sigma, alpha: scipy.stats.skewnorm(alpha, mu, sigma),
+    "Triangular": lambda lower, c, upper: scipy.stats.triang(
         (c - lower) / (upper - lower), lower, upper - lower
     ),
-    "TruncatedNormal": lambda mu, sigma, lower, upper: stats.truncnorm(
+    "TruncatedNormal": lambda mu, sigma, lower, upper: scipy.stats.truncnorm(
         (lower - mu) / sigma, (upper - mu) / sigma, mu, sigma
     ),
-    "Uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
-    "Wald": lambda mu, lam, alpha: stats.invgauss(mu / lam, alpha, lam),
-    "Weibull": lambda alpha, beta: stats.weibull_min(alpha, scale=beta),
+    "Uniform": lambda lower, upper: scipy.stats.uniform(lower, upper - lower),
+    "Wald": lambda mu, lam, alpha: scipy.stats.invgauss(mu / lam, alpha, lam),
+    "Weibull": lambda alpha, beta: scipy.stats.weibull_min(alpha, scale=beta),
 }
 
 

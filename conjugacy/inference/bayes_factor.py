@@ -9,6 +9,7 @@ import xarray as xr
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.inference.exact import Posterior
+from conjugacy.streams.identity import MODULUS
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,13 @@ def _same_rows(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
     return np.array_equal(left, right)
 
 
-def _digests(result: Any) -> list[Any]:
+def _digests(result: Any) -> int:
     if not isinstance(result, Posterior):
         raise InvalidInputError(
             "The observations behind one of the results were not kept, so they cannot be held "
             "against the draws'. Subtract the two log evidences if you know that they are the same."
         )
-    return sorted(result.inputs.digest_of(name) for name in result.inputs.data.graph.observed)
+    return sum(map(result.inputs.digest_of, result.inputs.data.graph.observed)) % MODULUS
 
 
 def bayes_factor(post: Any, other: Any, *, log: bool = False) -> float:

@@ -1,6 +1,6 @@
 """Bind new covariates to a likelihood, and find the shape of its new rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,10 @@ from conjugacy.engines.link_laws import LinkLaws
 from conjugacy.engines.predictive import parameter_shape, predictive_law
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
-from conjugacy.graph.binding import Binding, data_source
+from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import read_distribution
-from conjugacy.graph.interpreter import SUBTENSOR
 from conjugacy.graph.links import Links
-from conjugacy.graph.model import is_shape, unwrap
+from conjugacy.graph.model import unwrap
 from conjugacy.graph.variables import is_distribution
 from conjugacy.messages.factors import Factor
 
@@ -40,39 +39,23 @@ def _batch_shape(data: Binding, name: str, shape: Shape) -> Shape:
     return shape[: len(shape) - (getattr(op, "ndim_supp", 0) or 0)]
 
 
-def _row_covariates(data: Binding, name: str, rows: Shape) -> dict[str, Any]:
-    """The named data in a likelihood's parameters that have an entry for each row."""
-    graph, found, seen = data.graph, {}, set()
-    pending = list(graph.observed[name].owner.inputs)
-    while pending:
-        variable = pending.pop()
-        if variable in seen or variable in graph.inputs or is_shape(variable):
-            continue
-        seen.add(variable)
-        key = graph.observed_names.get(variable, variable.name)
-        if variable in graph.observed_names or key in graph.containers:
-            if {*data.value(variable).shape[:1]} & {*rows[:1]}:
-                found[key] = variable
-        elif node := variable.owner:
-            # A table that is looked up by an array has an entry for each group instead.
-            looked_up = isinstance(node.op, SUBTENSOR) and any(v.ndim for v in node.inputs[1:])
-            pending += node.inputs[looked_up:]
-    return found
+def _read_covariates(data: Binding, name: str, covariates: Any) -> Binding:
+    """As `update` reads rows, except that the observations may be left out."""
+    from conjugacy.streams.columns import Columns
+    from conjugacy.streams.whole import is_in_memory
+    from conjugacy.tables import read_chunks
+
+    if not is_in_memory(covariates):
+        raise InvalidInputError(f"data must be a mapping or a DataFrame, not {type(covariates)}.")
+    columns = Columns(data)
+    own = columns.of_likelihood[name].items()
+    columns.of_likelihood = {name: {k: axis for k, axis in own if k != columns.observing[name]}}
+    [chunk] = columns.settle(read_chunks(covariates, columns.wanted))
+    return data.derive(columns.read(chunk, whole=True))
 
 
 def _new_rows(factor: Factor, old: Binding, new: Binding, rows: Shape) -> Shape:
     name, rv = factor.name, unwrap(old.graph.observed[factor.name])
-    covariates = _row_covariates(old, name, rows)
-
-    def is_new(key: str) -> bool:
-        source = data_source(old.graph.observations.get(key, covariates[key]))
-        return new.roots.get(source) is not old.roots.get(source)
-
-    given = list(filter(is_new, covariates))
-    if given and (stale := [key for key in covariates if key not in given]):
-        raise InvalidInputError(
-            f"New rows of {name!r} need all its covariates: data has {given}, but not {stale}."
-        )
     before, after = parameter_shape(factor, old), parameter_shape(factor, new)
     before, after = ((1,) * (len(rows) - len(shape)) + shape for shape in (before, after))
     # Along an axis that no parameter has, only the declared shape can say how many rows there are.
@@ -101,13 +84,7 @@ def predict(links: LinkLaws, factor: Factor, old: Binding, covariates: Any = Non
     own = old.observation(name).shape if factor.observed else old.shape(name)
     rows = np.broadcast_shapes(_batch_shape(old, name, own), parameter_shape(factor, old))
     if covariates is not None:
-        if hasattr(covariates, "columns"):  # a table, which may have other columns too
-            known = {*old.graph.containers, *old.graph.observed}
-            columns = [column for column in covariates.columns if column in known]
-            covariates = {column: covariates[column] for column in columns or covariates.columns}
-        if not isinstance(covariates, Mapping):
-            raise InvalidInputError(f"data must map names to covariates, not {type(covariates)}.")
-        data = old.derive(covariates)
+        data = _read_covariates(old, name, covariates)
         try:
             rows = _new_rows(factor, old, data, rows)
         except InvalidInputError:

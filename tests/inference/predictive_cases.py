@@ -138,6 +138,12 @@ def two_way_table(y, n):
     pm.Multinomial("y", n, pm.math.stack([a * b, a * (1 - b), 1 - a]), observed=y)
 
 
+@case(TALLIES, n=TALLIES.sum(1))
+def genotypes(y, n):
+    p = pm.Beta("p", 2, 3.5)
+    pm.Multinomial("y", n, pm.math.stack([p**2, 2 * p * (1 - p), (1 - p) ** 2]), observed=y)
+
+
 @case(GROUP, g=GROUP[::-1] % 2)
 def broken_sticks(y, g):
     a, b = pm.Beta("a", 2, 3.5, shape=2)[g], pm.Beta("b", 4, 1.5)

@@ -31,6 +31,16 @@ def test_the_same_rows_may_be_split_or_added_later():
     assert cj.bayes_factor(updated, pooled) == pytest.approx(1)
 
 
+def test_rows_that_are_gone_are_known_by_their_digest():
+    model = coin(2, 3)
+    stored = cj.posterior(model, data=cj.summarize(model, {"y0": FLIPS}))
+    assert cj.bayes_factor(stored, cj.posterior(model)) == pytest.approx(1)
+    with pytest.raises(cj.InvalidInputError, match="same observed data"):
+        cj.bayes_factor(stored, cj.posterior(coin(2, 3, 1 - FLIPS)))
+    with pytest.raises(cj.InvalidInputError, match="needs the rows"):
+        stored.loo()
+
+
 @pytest.mark.parametrize("flips", [FLIPS[:-1], 1 - FLIPS, np.sort(FLIPS)])
 def test_other_data_are_refused(flips):
     with pytest.raises(cj.InvalidInputError, match="same observed data"):

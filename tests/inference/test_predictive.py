@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -37,7 +38,7 @@ def test_moments_and_quantiles_are_those_of_pymc_s_draws(name):
             squares = (draws - law.mean()) ** 2
             assert np.all(abs(draws.mean(0) - law.mean()) <= 5 * law.std() / root)
             assert np.all(abs(squares.mean(0) - law.var()) <= 6 * squares.std(0) / root + 1e-12)
-        for q in (0.1, 0.7) if name != "two_way_table" else ():
+        for q in (0.1, 0.7) if name not in ("two_way_table", "genotypes") else ():
             quantile = law.ppf(q)
             mass = law.cdf(quantile)
             assert np.all(mass >= q - 1e-9) and np.all(law.cdf(quantile - 1e-6) < q)
@@ -68,11 +69,11 @@ def test_a_censored_mean_to_many_digits():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"t": np.ones(N)}, r"not \['g'\]"),
-        ({"t": np.ones(1)}, r"not \['g'\]"),
-        ({"t": np.ones(2), "g": [0, 1, 2]}, "do not fit"),
-        ({"t": np.ones(2), "g": [0, 3]}, "index 3"),
-        ({"t": [1, np.nan], "g": [0, 1]}, "nan"),
+        ({"t": np.ones(N)}, "need all of"),
+        ({"t": np.ones(1)}, "need all of"),
+        ({"t": np.ones(2), "g": [0, 1, 2]}, "differ in length"),
+        ({"t": np.ones(2), "g": [0, 3]}, "3"),
+        ({"t": [1, np.nan], "g": [0, 1]}, "(?i)nan|missing|empty"),
         ({"t": [1, -1], "g": [0, 1]}, "-1"),
         ({"time": [1]}, "'time'"),
     ],
@@ -94,6 +95,26 @@ def test_rows_without_covariates_and_tables_of_groups():
     assert post.predictive("z", {"seen": [0.0, 0.0]}).shape == (2,)
     with pytest.raises(cj.InvalidInputError, match="one of the observed"):
         post.predictive()
+
+
+def test_a_frame_of_labelled_groups():
+    with pm.Model(coords={"site": ["a", "b", "c"]}):
+        rate = pm.Gamma("rate", 2, 3, dims="site")
+        pm.Poisson("y", rate[pm.Data("g", GROUP)], observed=COUNTS)
+        post = cj.posterior()
+    law = post.predictive(data=pd.DataFrame({"g": ["c", "a"], "other": [1, 2]}))
+    np.testing.assert_allclose(law.mean(), post["rate"].mean()[[2, 0]])
+
+
+def test_many_rows_share_one_law_of_many_labels():
+    labels = np.arange(50_000) % 700
+    with pm.Model():
+        pm.Categorical("y", pm.Dirichlet("p", np.ones(1000)), observed=labels)
+        post = cj.posterior()
+    law = post.predictive()
+    np.testing.assert_allclose(law.pmf(labels), post["p"].mean()[labels])
+    assert law.sample(2, rng=1).shape == (2, 50_000)
+    assert law.ppf(0.61)[7] == law[7].ppf(0.61) == np.searchsorted(post["p"].mean().cumsum(), 0.61)
 
 
 def test_no_exposure_gives_no_events():
