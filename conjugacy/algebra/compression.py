@@ -1,16 +1,22 @@
 """Replace many rows of a least-squares problem by a few with the same sums of products.
 
-Rows are centred and then factorised by QR, so no square of a raw value is ever formed.
+Rows are taken about one of their own and then factorised, so no raw value is ever squared. A tile
+takes the Cholesky factor of its products where their condition number shows that to be accurate,
+and Householder's QR otherwise.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from conjugacy.resources import thread_map
 
-TILE = 1024  # rows factorised at once: they stay in the processor's cache
-TASK = 1 << 18  # values handed to a thread at once
+TILE = 1 << 17  # values factorised at once: they stay in the processor's cache
+TASK = 1 << 19  # values handed to a thread at once
+# Past these sizes BLAS wakes threads of its own, which cost far more than they save here.
+PRODUCT_WORK, REFLECTION_VALUES = 230_000, 8_000
+MAX_CONDITION = 2e5  # of the products, scaled to a unit diagonal: they keep 11 digits
 
 
 def group_codes(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -34,69 +40,113 @@ def group_codes(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, n
     return (np.cumsum(present) - 1)[key], member[present]
 
 
-def _factorise(tiles: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """(tiles, K, T) to each tile's √weight and rows (tiles, ≤ 1 + K, K), the mean first."""
-    origin = tiles[:, :, :1].copy()
-    tiles -= origin
-    if weights is None:
-        mass = np.full(len(tiles), float(tiles.shape[2]))
-        mean = tiles.mean(2, keepdims=True)
-        tiles -= mean
-    else:
-        mass = weights.sum(1)
-        mean = tiles @ weights[:, :, None] / np.where(mass > 0, mass, 1)[:, None, None]
-        tiles -= mean
-        tiles *= np.sqrt(weights)[:, None]
-    if tiles.shape[1] == 1:
-        spread = np.sqrt(np.vecdot(tiles, tiles))[..., None]
-    else:
-        spread = np.linalg.qr(tiles.mT, mode="r")
-    root = np.sqrt(mass)
-    return root, np.concatenate([(origin + mean).mT * root[:, None, None], spread], axis=1)
+def _power_of_two(limit: float) -> int:
+    return 1 << max(int(limit).bit_length() - 1, 0)
+
+
+def _strips(tiles: np.ndarray, length: int) -> np.ndarray:
+    """(tiles, K, T) as (tiles, strips, K, length)."""
+    return tiles.reshape(*tiles.shape[:2], -1, min(length, tiles.shape[2])).swapaxes(1, 2)
+
+
+def _by_products(tiles: np.ndarray) -> np.ndarray | None:
+    """Cholesky factors (tiles, K, K), unless some would lose digits."""
+    width = tiles.shape[1]
+    strips = _strips(tiles, _power_of_two(max(PRODUCT_WORK / (width * (width + 1)), 4 * width)))
+    products = (strips @ strips.mT).sum(1)
+    norms = np.sqrt(np.diagonal(products, axis1=1, axis2=2))
+    if not ((norms == 0) | ((norms > 1e-140) & (norms < 1e140))).all():
+        return None
+    divisors = np.where(norms > 0, norms, 1)
+    products /= divisors[:, :, None] * divisors[:, None]
+    products[:, range(width), range(width)] = 1
+    try:
+        lower = np.linalg.cholesky(products)
+    except np.linalg.LinAlgError:
+        return None
+    condition = np.square(np.linalg.inv(lower)).sum((1, 2)).max()
+    return lower.mT * norms[:, None] if condition < MAX_CONDITION else None
+
+
+def _factorise(tiles: np.ndarray) -> np.ndarray:
+    """Columns (tiles, K, T) to fewer rows (tiles, m, K) with the same sums of products."""
+    count, width, size = tiles.shape
+    if size >= 16 * width and (factors := _by_products(tiles)) is not None:
+        return factors
+    if width == 2:  # one step of Gram-Schmidt, for all the tiles together
+        first, second = tiles[:, 0], tiles[:, 1]
+        factors, mass = np.zeros((count, 2, 2)), np.einsum("tn,tn->t", first, first)
+        mean = np.einsum("tn,tn->t", first, second) / np.where(mass > 0, mass, 1)
+        second -= mean[:, None] * first
+        factors[:, 0, 0], factors[:, 0, 1] = np.sqrt(mass), np.sqrt(mass) * mean
+        factors[:, 1, 1] = np.sqrt(np.einsum("tn,tn->t", second, second))
+        return factors
+    strips = _strips(tiles, _power_of_two(max(REFLECTION_VALUES / width, 8 * width)))
+    return np.linalg.qr(strips.mT, mode="r").reshape(count, -1, width)
+
+
+def _shrink_tiles(
+    blocks: Sequence[np.ndarray], index: Any, shape: tuple[int, int, int], mass: np.ndarray | None
+) -> np.ndarray:
+    """Factorise the indexed rows after a column of ones. `mass` is (tiles, T); `shape` theirs."""
+    count, width, size = shape
+    tiles, origin = np.empty(shape), np.zeros((count, width))
+    heaviest = 0 if mass is None else mass.argmax(1)
+    tiles[:, 0], start = 1, 1
+    for block in blocks:
+        part = block[index] if isinstance(index, slice) else block.take(index, axis=0)
+        part = part.reshape(count, size, block.shape[1])
+        own = slice(start, start := start + block.shape[1])
+        origin[:, own] = part[np.arange(count), heaviest]
+        np.subtract(part.mT, origin[:, own, None], out=tiles[:, own])
+    if mass is not None:
+        tiles *= np.sqrt(mass)[:, None]
+    factors = _factorise(tiles)
+    return factors + factors[:, :, :1] * origin[:, None]
 
 
 def _one_pass(
     blocks: Sequence[np.ndarray], weights: np.ndarray | None, codes: np.ndarray | None, rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Shrink each tile of each group. The result's first column multiplies what all rows share."""
-    width = sum(block.shape[1] for block in blocks)
-    order = None if codes is None else np.argsort(codes, kind="stable")
+    width = 1 + sum(block.shape[1] for block in blocks)
     counts = np.array([rows]) if codes is None else np.bincount(codes)
-    tile = max(TILE * max(1, 8 // max(width, 1)), 4 * width)
+    order = None
+    if codes is not None and len(counts) > 1:  # NumPy sorts 16 bits by radix
+        order = np.argsort(
+            codes.astype(np.uint16) if len(counts) <= 2**16 else codes, kind="stable"
+        )
+        blocks = [np.ascontiguousarray(block) for block in blocks]
+    tile = _power_of_two(max(TILE / width, 32 * width))
     per_group = -(-counts // tile)
     group = np.repeat(np.arange(len(counts)), per_group)
     within = np.arange(len(group)) - np.repeat(np.cumsum(per_group) - per_group, per_group)
     start = (np.cumsum(counts) - counts)[group] + tile * within
     length = np.minimum(counts[group] - tile * within, tile)
-    padded = np.minimum(2 ** np.ceil(np.log2(length)).astype(int), tile)
+    padded = 2 ** np.ceil(np.log2(length)).astype(int)
 
-    def shrink(task: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        size, chosen = task
-        full = bool((length[chosen] == size).all())
-        index: slice | np.ndarray = slice(start[chosen[0]], start[chosen[-1]] + size)
-        used = None
-        if order is not None or not full:
+    def shrink(size: int, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        index: Any = slice(start[chosen[0]], start[chosen[-1]] + length[chosen[-1]])
+        own, own_weights, mass = blocks, weights, None
+        if order is not None or (length[chosen] < size).any():
             used = np.arange(size) < length[chosen, None]
-            index = (start[chosen, None] + np.arange(size) * used).ravel()
-            index = index if order is None else order[index]
-        tiles, column = np.empty((len(chosen), width, size)), 0
-        for block in blocks:
-            part = block[index].reshape(len(chosen), size, block.shape[1])
-            tiles[:, column : (column := column + block.shape[1])] = part.mT
-        mass = None if used is None else used.astype(float)
-        if weights is not None:
-            mass = weights[index].reshape(len(chosen), size) * (1.0 if mass is None else mass)
-        root, small = _factorise(tiles, mass)
-        out = np.zeros((*small.shape[:2], 1 + width))
-        out[:, 0, 0], out[:, :, 1:] = root, small
-        return out.reshape(-1, 1 + width), np.repeat(group[chosen], small.shape[1])
+            if order is None:  # `take` would copy the whole of a block that is stored by columns
+                own = [block[index] for block in blocks]
+                own_weights = None if weights is None else weights[index]
+            first = start[chosen, None] - (index.start if order is None else 0)
+            index = (first + np.arange(size) * used).ravel()
+            index, mass = index if order is None else order[index], used.astype(float)
+        if own_weights is not None:
+            mass = own_weights[index].reshape(len(chosen), size) * (1.0 if mass is None else mass)
+        with np.errstate(all="ignore"):
+            factors = _shrink_tiles(own, index, (len(chosen), width, size), mass)
+        return factors.reshape(-1, width), np.repeat(group[chosen], factors.shape[1])
 
     tasks = []
-    for size in np.unique(padded):
-        chosen = np.flatnonzero(padded == size)
-        step = max(1, TASK // (size * max(width, 1)))
+    for size in np.unique(padded).tolist():
+        chosen, step = np.flatnonzero(padded == size), max(1, TASK // (size * width))
         tasks += [(size, chosen[i : i + step]) for i in range(0, len(chosen), step)]
-    results = thread_map(shrink, tasks, None if rows * width > 4 * TASK else 1)
+    results = thread_map(lambda task: shrink(*task), tasks, None if rows * width > 2 * TASK else 1)
     values, groups = (np.concatenate(parts) for parts in zip(*results, strict=True))
     kept = values.any(1)
     return values[kept], groups[kept]

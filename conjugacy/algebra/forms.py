@@ -7,6 +7,7 @@ that `X @ beta` stores X and nothing else.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -73,7 +74,7 @@ class Form:
 
     @classmethod
     def constant(cls, array: np.ndarray) -> "Form":
-        return cls(array.shape, (Term(array.reshape(-1, 1)),))
+        return _Constant(array)
 
     @classmethod
     def atom(cls, shape: Shape, offset: int) -> "Form":
@@ -85,7 +86,7 @@ class Form:
 
     def take(self, index: np.ndarray) -> "Form":
         """Gather elements by flat index."""
-        flat = index.ravel()
+        flat = index.reshape(-1)
 
         def gather(array: np.ndarray) -> np.ndarray:
             return array if len(array) == 1 else array.take(flat, axis=0)
@@ -131,8 +132,7 @@ class Form:
             [first, *rest] = self.terms
             if not rest and not first.ids and first.width == 1:
                 matrix = np.broadcast_to(first.coefficient, (self.size, 1)).reshape(self.shape)
-                terms = tuple(_combine(matrix, term) for term in other.terms)
-                return Form((len(matrix), 1), terms)
+                return _Constant(matrix) @ other
         left = Form((*self.shape, 1), self.terms)
         right = Form((*other.shape[:-2], 1, *other.shape[-2:]), other.terms)
         _require_room(prod(np.broadcast_shapes(left.shape, right.shape)), 1)
@@ -153,6 +153,25 @@ class Form:
         return coefficient, ids
 
 
+class _Constant(Form):
+    """Keeps its array as it lies, since flattening one that is stored by columns copies it."""
+
+    array: np.ndarray
+
+    def __init__(self, array: np.ndarray) -> None:
+        vars(self).update(shape=array.shape, array=array)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:  # type: ignore[override]
+        return (Term(self.array.reshape(-1, 1)),)
+
+    def __matmul__(self, other: Form) -> Form:
+        if len(self.shape) == len(other.shape) == 2 and other.shape[1] == 1:
+            terms = tuple(_combine(self.array, term) for term in other.terms)
+            return Form((self.shape[0], 1), terms)
+        return super().__matmul__(other)
+
+
 def _shared(ids: np.ndarray) -> np.ndarray:
     return ids[:1] if len(ids) and (ids == ids[0]).all() else ids
 
@@ -163,7 +182,8 @@ def _combine(matrix: np.ndarray, term: Term) -> Term:
     full = term.map(lambda array: np.broadcast_to(array, (columns, term.width)))
     if all(len(ids) == 1 for ids in term.ids):
         return Term(matrix @ full.coefficient, term.ids)
-    _require_room(rows, columns * term.width)
+    if term.coefficient.size > 1:
+        _require_room(rows, columns * term.width)
     coefficient = times(matrix[:, :, None], term.coefficient).reshape(rows, columns * term.width)
     return Term(coefficient, tuple(ids.reshape(1, -1) for ids in full.ids))
 

@@ -46,9 +46,13 @@ class Linear:
         if rows * repeats == 0:
             return cls(np.empty(0), np.empty((0, 1), np.int64))
         if all(len(ids) == 1 for ids in term.ids):
-            sums = term.coefficient.sum(0) * (rows / len(term.coefficient) * repeats)
+            sums = term.coefficient.sum(0, dtype=float) * (rows / len(term.coefficient) * repeats)
             return cls(sums, np.array(term.ids, np.int64).reshape(-1, term.width).T)
         flat = term.map(lambda array: np.broadcast_to(array, (rows, term.width)).ravel())
+        if len(flat.ids) == 1:
+            sums = np.bincount(flat.ids[0], flat.coefficient)
+            [present] = sums.nonzero()
+            return cls(sums[present] * repeats, present[:, None])
         codes, member = group_codes(flat.ids, rows * term.width)
         sums = np.bincount(codes, flat.coefficient) * repeats
         return cls(sums, np.stack([ids[member] for ids in flat.ids], axis=1))

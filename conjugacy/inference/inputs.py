@@ -78,8 +78,7 @@ def extend(inputs: Inputs, structure: Factorization, data: Any) -> Inputs:
     from conjugacy.streams.identity import MODULUS, join_sources
     from conjugacy.streams.reducer import Reducer
     from conjugacy.streams.summarizing import summarize_with
-    from conjugacy.streams.whole import is_in_memory
-    from conjugacy.tables import read_chunks
+    from conjugacy.tables import is_in_memory, read_chunks
 
     reducer, batch = Reducer(inputs.data, structure), None
     if is_in_memory(data):

@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from conjugacy.algebra.expressions import Atom, Data, Expression, Known, Layout,
 from conjugacy.algebra.forms import Form, positions
 from conjugacy.algebra.statistics import FactorStatistics, Floors, Linear, Squares
 from conjugacy.algebra.steps import Domain
+from conjugacy.algebra.tallies import Tally, count_distinct, mean_and_scatter
 from conjugacy.errors import InvalidInputError
 from conjugacy.messages.ranges import FINITE, NON_NEGATIVE, Range, require
+
+TALLIED_ROWS = 1 << 14  # fewer take no longer one by one
 
 
 class Support(Enum):
@@ -70,10 +75,14 @@ class Quadratic:
             weight = Form((*shape, 1), weight.terms).broadcast_to(full)
         return residual.broadcast_to(full), weight
 
-    def reduce(self, layout: Layout, shape: tuple[int, ...]) -> Squares:
+    def reduce(self, layout: Layout, shape: tuple[int, ...], tally: Tally | None = None) -> Squares:
         choice = self.precision
         index = None if choice is None else np.broadcast_to(choice.index(layout.data), shape)
-        return Squares.of(*self.forms(layout, shape), index)
+        residual, weight = self.forms(layout, shape)
+        if tally is None:
+            return Squares.of(residual, weight, index)
+        scatter = Squares.of(Form.constant(np.full(shape, np.sqrt(tally.scatter))), weight)
+        return Squares.of(residual, weight * Form.constant(tally.counts)) + scatter
 
     def evaluate(self, points: Points) -> np.ndarray:
         residual = points(self.residual)
@@ -116,8 +125,11 @@ class Piece:
         if self.floor is not None:
             yield self.floor[0]
 
-    def validate(self, layout: Layout, name: str) -> tuple[int, ...]:
-        """Check the arguments, and return the shape that they broadcast to."""
+    def validate(self, layout: Layout, name: str, finite: bool = True) -> tuple[int, ...]:
+        """Check the arguments, and return the shape that they broadcast to.
+
+        Without `finite`, it is left to the caller to see that real arguments are finite.
+        """
         data, shapes = layout.data, []
         for position, argument in enumerate(self.arguments):
             what = f"{argument.name} of {name!r}" if position else f"The data of {name!r}"
@@ -128,7 +140,7 @@ class Piece:
                     raise
                 raise InvalidInputError(f"The data do not fit {what}: {error}") from error
             shapes.append(form.shape[: len(form.shape) - argument.core])
-            if argument.range is None:
+            if argument.range is None or (argument.range is FINITE and not finite):
                 continue
             if isinstance(argument.expression, Known):
                 argument.range.check(argument.expression.value(data), what)
@@ -168,6 +180,17 @@ def _warn_of_outer_broadcast(
         )
 
 
+class _OtherValues:
+    """A data set with other values for one observed variable."""
+
+    def __init__(self, data: Data, value: Known, values: np.ndarray) -> None:
+        self._data, self.probe = data, Points(self, data.probe.values)
+        self.constants: dict[Any, np.ndarray] = {value: values}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._data, name)
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """One term of the model's log density: a prior, a likelihood or a Potential.
@@ -203,27 +226,69 @@ class Factor:
 
     def reduce(self, data: Data) -> FactorStatistics:
         """Validate the data, and sum the log density over their rows."""
-        linear, squares, floors, rows = [], [], [], 0
         with np.errstate(all="ignore"):
             layout = Layout(self.atoms, data)
-            for piece in self.pieces or ():
-                shape = piece.validate(layout, self.name)
-                rows += prod(shape)
-                if piece.linear is not None:
-                    linear += self._linear(piece, layout, shape)
-                if piece.quadratic is not None:
-                    squares.append(piece.quadratic.reduce(layout, shape))
-                if piece.floor is not None:
-                    slope, ids = layout(piece.floor[0]).broadcast_to(shape).dense()
-                    floor = np.broadcast_to(piece.floor[1].value(data), shape).ravel()
-                    floors.append(Floors.of(floor / slope[:, 0], ids[:, 0, 0]))
-            total = Linear.total(linear)
+            with suppress(IndexError, ValueError):  # the rows themselves tell which is at fault
+                if (tallied := self._tally(layout)) is not None:
+                    return self._reduce(*tallied)
+            return self._reduce(layout)
+
+    def _tally(self, layout: Layout) -> tuple[Layout, Tally] | None:
+        """Where many rows share all their parameters, data with a few that stand for them."""
+        [piece, *others] = self.pieces or [Piece()]
+        if others or not self.observed or not piece.arguments:
+            return None
+        (value, *parameters), data = piece.arguments, layout.data
+        discrete = value.range is not None and value.range.whole and piece.quadratic is None
+        if value.core or self.distribution == "Mixture":
+            return None
+        if not isinstance(known := value.expression, Known):
+            return None
+        if not discrete and self.distribution != "Normal":
+            return None
+        values = data.stored(self.name)  # type: ignore[attr-defined]
+        shapes = ((layout(p.expression).shape, p.core) for p in parameters)
+        if values.size < TALLIED_ROWS or any(prod(s[: len(s) - core]) != 1 for s, core in shapes):
+            return None
+        # An atom that reads the values has an element for each of them.
+        if (
+            Layout(self.atoms, _OtherValues(data, known, values.reshape(-1)[:1])).sizes
+            != layout.sizes
+        ):
+            return None
+        tally = (count_distinct if discrete else mean_and_scatter)(values.reshape(-1))
+        if tally is None:
+            return None
+        return Layout(self.atoms, _OtherValues(data, known, tally.values)), tally
+
+    def _reduce(self, layout: Layout, tally: Tally | None = None) -> FactorStatistics:
+        linear, squares, floors, rows, data = [], [], [], 0, layout.data
+        for piece in self.pieces or ():
+            # A sum of squares is finite only if its terms are, which saves a pass over them.
+            shape = piece.validate(layout, self.name, finite=piece.quadratic is None)
+            rows += prod(shape) if tally is None else int(tally.counts.sum())
+            if piece.quadratic is not None:
+                squares.append(piece.quadratic.reduce(layout, shape, tally))
+                if not np.isfinite(squares[-1].coefficient).all():
+                    piece.validate(layout, self.name)
+            if piece.linear is not None:
+                linear += self._linear(piece, layout, shape, tally)
+            if piece.floor is not None:
+                slope, ids = layout(piece.floor[0]).broadcast_to(shape).dense()
+                floor = np.broadcast_to(piece.floor[1].value(data), shape).ravel()
+                floors.append(Floors.of(floor / slope[:, 0], ids[:, 0, 0]))
+        total = Linear.total(linear)
         return FactorStatistics(layout.sizes, rows, total, tuple(squares), Floors.total(floors))
 
-    def _linear(self, piece: Piece, layout: Layout, shape: tuple[int, ...]) -> list[Linear]:
+    def _linear(
+        self, piece: Piece, layout: Layout, shape: tuple[int, ...], tally: Tally | None
+    ) -> list[Linear]:
         assert piece.linear is not None
         parts = piece.linear.parts if isinstance(piece.linear, Sum) else [piece.linear]
-        sums = [Linear.of(form, prod(shape) / max(form.size, 1)) for form in map(layout, parts)]
+        forms = [layout(part) for part in parts]
+        if tally is not None:
+            forms = [form * Form.constant(tally.counts) for form in forms]
+        sums = [Linear.of(form, prod(shape) / max(form.size, 1)) for form in forms]
         if not all(np.isfinite(part.coefficient).all() for part in sums):
             finite = np.isfinite(layout(piece.linear).broadcast_to(shape).dense()[0]).all(1)
             values = layout.data.probe(piece.arguments[0].expression)[..., 0]

@@ -128,16 +128,13 @@ class Columns:
 
     def settle(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The chunks, held back until they show whether numbers are labels or positions."""
+        return self.groups.settle(chunks, self.group_headers) if self.grouped else iter(chunks)
 
-        def uses(chunk: Chunk) -> dict[str, tuple[str, Groups]]:
-            headers = self.match(chunk).items()
-            return {
-                n: (h, self.grouped[n])
-                for n, h in headers
-                if n in self.grouped and isinstance(h, str)
-            }
-
-        return self.groups.settle(chunks, uses) if self.grouped else iter(chunks)
+    def group_headers(self, chunk: Chunk) -> dict[str, tuple[str, Groups]]:
+        headers = self.match(chunk).items()
+        return {
+            n: (h, self.grouped[n]) for n, h in headers if n in self.grouped and isinstance(h, str)
+        }
 
     def _array(
         self, chunk: Chunk, name: str, headers: str | Sequence[str], resized: bool
@@ -147,7 +144,7 @@ class Columns:
             parts = [self._numbers(chunk, name, header) for header in headers]
             if len({part.shape for part in parts}) > 1:
                 raise InvalidInputError(f"{chunk.origin}: {shown(headers)} differ in length.")
-            array = np.stack(parts, axis=1 if axis == 0 else 0)
+            array = np.moveaxis(np.stack(parts), 0, 1 if axis == 0 and parts[0].ndim else 0)
         elif name in self.grouped:
             array = self.groups.read(chunk, name, headers, self.grouped[name], resized)
         else:

@@ -72,7 +72,10 @@ class Reducer:
                 raise NotSummarizableError(f"{name!r} cannot be summarised by chunks: {reason}.")
             own = columns.of_likelihood[name]
             dims = {dim for unknown in factor.unknowns for dim in graph.dims.get(unknown, ())}
-            dims |= {columns.grouped[column].dim for column in own if column in columns.grouped}
+            groups = {
+                column: columns.grouped[column] for column in own if column in columns.grouped
+            }
+            dims |= {group.dim for group in groups.values()}
             for column, axis in own.items():
                 dims |= {d for place, d in enumerate(graph.dims.get(column, ())) if place != axis}
             recipes[name] = {
@@ -88,6 +91,8 @@ class Reducer:
                     for dim in sorted(dims & graph.coords.keys())
                 },
                 "terms": [atom.label for atom in factor.atoms],
+                "groups": {c: {"dim": g.dim, "count": g.count} for c, g in groups.items()},
+                "dims": {column: list(graph.dims.get(column, ())) for column in own},
             }
         return recipes
 

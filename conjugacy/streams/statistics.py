@@ -16,6 +16,7 @@ from conjugacy.streams.identity import MODULUS, join_sources, text_digest
 
 type Recipe = Mapping[str, Any]
 
+# What two recipes must share. Their other keys only describe the columns.
 _PARTS = {
     "likelihood": "family, link or constants",
     "columns": "columns",
@@ -68,7 +69,7 @@ class Statistics:
     @property
     def fingerprint(self) -> str:
         """Of the families, links, columns, constants and ordered labels; not of priors or rows."""
-        recipes = {name: summary.recipe for name, summary in self.summaries.items()}
+        recipes = {n: {key: s.recipe[key] for key in _PARTS} for n, s in self.summaries.items()}
         return text_digest(json.dumps(recipes, sort_keys=True))
 
     def __add__(self, other: "Statistics") -> "Statistics":

@@ -61,7 +61,10 @@ def summarize_with(reducer: Reducer, source: Any, progress: Progress | None = No
     if is_dask(source):
         from conjugacy.streams.partitions import summarize_partitions
 
-        return summarize_partitions(reducer, source, progress)
+        statistics = summarize_partitions(reducer, source)
+        if progress is not None:
+            progress(statistics.rows)
+        return statistics
     return summarize_chunks(reducer, read_chunks(source, reducer.columns.wanted), progress)
 
 

@@ -11,14 +11,11 @@ from conjugacy.graph.rows import PLAIN_ARRAY, RowProof
 from conjugacy.resources import require_memory
 from conjugacy.streams.columns import Columns
 from conjugacy.streams.storage import is_saved
-from conjugacy.tables import Chunk, is_dask, is_path
+from conjugacy.tables import Chunk, is_in_memory, is_path
+
+__all__ = ["is_in_memory", "is_table_file", "with_rows"]
 
 COPIED_VALUES = 1 << 20  # a larger array is borrowed, as PyMC borrows a plain covariate
-
-
-def is_in_memory(source: Any) -> bool:
-    """Whether a source is one mapping or one table."""
-    return isinstance(source, Mapping) or (hasattr(source, "shape") and not is_dask(source))
 
 
 def is_table_file(source: Any) -> bool:

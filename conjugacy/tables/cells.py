@@ -60,6 +60,14 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.float64() if pa.types.is_decimal(kind) else kind
 
 
+def trimmed(column: Any) -> Any:
+    """Text without the spaces around it, and null where that leaves nothing."""
+    if not is_text(column):
+        return column
+    column = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.equal(column, ""), None, column)
+
+
 def require_filled(column: np.ndarray | pa.Array) -> None:
     if isinstance(column, np.ndarray):
         empty = pd.isna(column)

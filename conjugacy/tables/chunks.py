@@ -65,6 +65,14 @@ class Chunk:
         sized = (c for c in self.columns.values() if hasattr(c, "__len__"))
         return max((len(c) for c in sized if getattr(c, "shape", None) != ()), default=0)
 
+    def header_of(self, name: str) -> str:
+        """The key of a column, which may differ from `name` in case and spaces."""
+        if name in self.columns:
+            return name
+        if (place := find_header(name, list(self.columns), self.origin)) is None:
+            raise missing_column(name, self.headers, self.origin)
+        return list(self.columns)[place]
+
     @contextmanager
     def locating(self, name: str) -> Iterator[None]:
         """Turns a `CellError` into a message that says where the cell is."""
@@ -76,10 +84,9 @@ class Chunk:
     @contextmanager
     def reading(self, name: str) -> Iterator[Any]:
         """A column as a NumPy or an Arrow array, within `locating`."""
-        if name not in self.columns:
-            raise missing_column(name, self.headers, self.origin)
+        values = self.columns[self.header_of(name)]
         try:
-            column = cells.as_column(self.columns[name])
+            column = cells.as_column(values)
         except (TypeError, ValueError) as error:
             raise InvalidInputError(
                 f"{self.origin}: {name!r} is not all numbers: {error}"
@@ -95,3 +102,15 @@ class Chunk:
         """Text is parsed, with TRUE, FALSE, yes and no as 1 and 0. NaN is left to the caller."""
         with self.reading(name) as column:
             return cells.as_numbers(column)
+
+    def filled(self, name: str) -> np.ndarray:
+        """`numbers`, with NaN refused."""
+        with self.reading(name) as column:
+            cells.require_filled(values := cells.as_numbers(column))
+            return values
+
+    def labels(self, name: str) -> np.ndarray:
+        """The cells as they are, with none empty. A file's text stays text, without its padding."""
+        with self.reading(name) as column:
+            cells.require_filled(column := cells.trimmed(column))
+            return column if isinstance(column, np.ndarray) else column.to_numpy(False)

@@ -137,8 +137,7 @@ def _read_column(header: str, chunks: list[Chunk]) -> tuple[Any, str | None, boo
     column, worded = pa.concat_arrays(parts), False
     text = cells.is_text(column)
     if text:
-        column = pc.utf8_trim_whitespace(column)
-        column = pc.if_else(pc.equal(column, ""), None, column)
+        column = cells.trimmed(column)
         worded = str(column[0]).lower() in cells.TRUTHS
     try:
         if text and _holds_numbers(column):

@@ -24,16 +24,23 @@ def is_dask(source: Any) -> bool:
     return frames is not None and isinstance(source, frames.DataFrame)
 
 
-def read_chunks(source: Any, wanted: Collection[str], rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+def is_in_memory(source: Any) -> bool:
+    """Whether a source is one mapping or one table."""
+    return isinstance(source, Mapping) or (hasattr(source, "shape") and not is_dask(source))
+
+
+def read_chunks(
+    source: Any, wanted: Collection[str] | None, rows: int = CHUNK_ROWS
+) -> Iterator[Chunk]:
     """The `wanted` columns that the source has, found whatever their headers' case and spaces.
 
-    Files are read `rows` at a time. What is in memory already stays in the pieces it came in.
+    None wants them all. Files are read `rows` at a time. What is in memory stays whole.
     """
     if isinstance(source, Chunk):
         yield source
     elif is_path(source):
         for path in expand(source):
-            yield from read_file(path, wanted, rows, whole=False)
+            yield from read_file(path, wanted or (), rows, whole=wanted is None)
     elif isinstance(source, Mapping):
         columns = {str(getattr(key, "name", key)): values for key, values in source.items()}
         yield Chunk(columns, list(columns), tabular=False)
@@ -60,13 +67,24 @@ def read_chunks(source: Any, wanted: Collection[str], rows: int = CHUNK_ROWS) ->
         )
 
 
-def _choose(headers: list[Any], column: Any, wanted: Collection[str]) -> Chunk:
-    places = {name: find_header(name, headers, "The table") for name in wanted}
+def same_columns(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Chunks with the first one's columns, in its order."""
+    names = None
+    for chunk in chunks:
+        names = names or list(chunk.columns)
+        columns = {name: chunk.columns[chunk.header_of(name)] for name in names}
+        yield replace(chunk, columns=columns)
+
+
+def _choose(headers: list[Any], column: Any, wanted: Collection[str] | None) -> Chunk:
+    headers = list(map(str, headers))
+    names = headers if wanted is None else wanted
+    places = {name: find_header(name, headers, "The table") for name in names}
     columns = {name: column(place) for name, place in places.items() if place is not None}
     return Chunk(columns, headers, "The table")
 
 
-def _numbered(parts: Iterable[Any], wanted: Collection[str], rows: int) -> Iterator[Chunk]:
+def _numbered(parts: Iterable[Any], wanted: Collection[str] | None, rows: int) -> Iterator[Chunk]:
     for number, part in enumerate(parts, 1):
         for chunk in read_chunks(part, wanted, rows):
             unnamed = chunk.origin in ("The data", "The table")

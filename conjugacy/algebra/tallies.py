@@ -1,0 +1,76 @@
+"""Many values of one distribution as a few, each standing for several, in one pass over memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugacy.resources import thread_map
+
+BLOCK = 1 << 16  # values that stay in the processor's cache from one operation to the next
+PIECE = 1 << 21  # values handed to a thread at once
+STRIP = 1 << 13  # the longest product that BLAS computes without waking threads of its own
+_UNIT = np.ones(BLOCK)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`values[i]` stands for `counts[i]` rows, whose squared distances from it total `scatter`."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    scatter: float = 0.0
+
+
+def _over_blocks(function: Callable[[np.ndarray], tuple], values: np.ndarray) -> np.ndarray:
+    """(results, blocks)."""
+
+    def piece(start: int) -> list[tuple]:
+        starts = range(start, min(start + PIECE, len(values)), BLOCK)
+        with np.errstate(all="ignore"):
+            return [function(values[i : i + BLOCK]) for i in starts]
+
+    pieces = thread_map(piece, range(0, len(values), PIECE))
+    return np.array([block for blocks in pieces for block in blocks]).T
+
+
+def _ones(block: np.ndarray) -> tuple[int, bool]:
+    """How many are 1, and whether the others are 0."""
+    if block.dtype.kind == "f":
+        ones = np.count_nonzero(block == 1)
+        return int(ones), ones + np.count_nonzero(block == 0) == len(block)
+    binary = block.view(f"u{block.itemsize}").max() <= 1  # a negative number is large unsigned
+    return int(np.add.reduce(block, dtype=np.result_type(block, np.int32))), binary
+
+
+def count_distinct(values: np.ndarray) -> Tally | None:
+    """Of flags or small counts; None for other values."""
+    counts = None
+    if _ones(values[:BLOCK])[1]:
+        ones, binary = _over_blocks(_ones, values)
+        counts = np.array([len(values) - ones.sum(), ones.sum()]) if binary.all() else None
+    if counts is None:
+        if values.dtype.kind != "i" or values.min() < 0 or values.max() >= len(values):
+            return None
+        counts = np.bincount(values)
+    return Tally(np.flatnonzero(counts), counts[counts > 0])
+
+
+def _moments(block: np.ndarray) -> tuple[float, float, float, float]:
+    """About the block's first value, which is no further out than the block's own spread allows."""
+    origin = float(block[0])
+    strips = np.subtract(block, origin, dtype=float)
+    strips = strips.reshape(-1, len(block) if len(block) % STRIP else STRIP)
+    total = np.vecdot(strips, _UNIT[: strips.shape[1]]).sum()
+    return len(block), origin, total, np.vecdot(strips, strips).sum() - total * (total / len(block))
+
+
+def mean_and_scatter(values: np.ndarray) -> Tally | None:
+    """All that a sum of squared residuals needs: Σ(μ - x)² = n(μ - x̄)² + Σ(x - x̄)²."""
+    counts, origins, totals, scatters = _over_blocks(_moments, values)
+    means = origins - origins[0] + totals / counts
+    mean = counts @ means / len(values)
+    scatter = scatters.sum() + counts @ (means - mean) ** 2
+    if not np.isfinite(scatter):
+        return None
+    return Tally(np.array([origins[0] + mean]), np.array([len(values)]), max(scatter, 0.0))
