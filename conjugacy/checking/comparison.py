@@ -6,23 +6,31 @@ right joint law. Only where the remainder is too large for that are full conditi
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from conjugacy.checking import conditionals, marginals
+from conjugacy.checking import conditionals
 from conjugacy.checking.draws import Draws
-from conjugacy.checking.remainders import along_lines, by_quadrature
+from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
+from conjugacy.checking.remainders import QUADRATURE_COST, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores
 from conjugacy.engines.collapsed import Collapsed
 from conjugacy.engines.marginal import Marginal
 from conjugacy.errors import NotConjugateError, TooLargeError
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.mixtures import FiniteMixture, find_mixtures, forward_variables
+from conjugacy.graph.variables import describe_variable
 from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs
-from conjugacy.inference.remainder import UnreliableError, find_start
-from conjugacy.inference.strategy import MAX_DIMENSION, Strategy, choose_strategy, listed
+from conjugacy.inference.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
+from conjugacy.inference.runs import dimension_of, listed
+from conjugacy.inference.strategy import MAX_DIMENSION, Strategy, choose_strategy
 from conjugacy.messages.factors import Support
 from conjugacy.plan import Plan, make_plan
 from conjugacy.sampler.integration import MAX_DIMENSION as MAX_INTEGRATED
+
+VALUE_COST = 3e-9  # nominal seconds for each value that a marginal density computes
 
 
 class Comparison:
@@ -43,16 +51,7 @@ class Comparison:
         self.size = sum(inputs.data.probe.values[name].size for name in inputs.data.graph.free)
 
     def _ready(self, names: Collection[str], given: Collection[str]) -> bool:
-        """Whether all these have draws. If not, those that do are marked as unchecked."""
-        lacking = [name for name in [*names, *given] if name not in self.draws.values]
-        if lacking:
-            self._skip(names, f"the comparison needs draws of {listed(lacking)}")
-        return bool(names) and not lacking
-
-    def _skip(self, names: Collection[str], reason: str) -> None:
-        for name in names:
-            if name in self.draws.values:
-                self.findings.unchecked.setdefault(name, reason)
+        return self.findings.ready(names, given, self.draws)
 
     def _chosen(self) -> np.ndarray:
         """Each draw's setting of the enumerated variables."""
@@ -105,13 +104,13 @@ class Comparison:
             law = posterior[name]
             if name in self.plan.gaussian or law.event_shape:
                 try:
-                    scores = marginals.marginal_scores(name, law, self.draws, self.rng)
+                    scores = marginal_scores(name, law, self.draws, self.rng)
                 except NotImplementedError:
                     continue
                 if np.isnan(scores.values).any():  # such as a Wishart's off-diagonal elements
                     continue
                 self.findings.scores.append(scores)
-            self.findings.exact[name] = marginals.describe_law(law)
+            self.findings.exact[name] = describe_law(law)
             named.append(name)
         return named
 
@@ -129,74 +128,98 @@ class Comparison:
 
     def _full_conditionals(self, reason: str) -> None:
         for name in self.plan.remainder:
-            if name not in self.plan.conditionals:
-                self._skip([name], f"no conjugate conditional, and {reason}")
-                continue
-            plan = make_plan(self.structure.variables, self.structure.factors, [name])
-            for scores in self._blocks(plan):
-                scores.link = None
-                self.findings.scores.append(scores)
-
-    def _remainder(self, marginal: Marginal) -> tuple[np.ndarray, np.ndarray, float] | None:
-        """Weighted nodes of the remainder and the draws that they are worth, if there are any."""
-        names, dimension = self.plan.remainder, marginal.remainder.dimension
-        discrete = any(self.structure.variables[n].support == Support.DISCRETE for n in names)
-        if discrete or dimension > MAX_DIMENSION:
-            what = "include discrete ones" if discrete else f"are over {MAX_INTEGRATED}"
-            self._full_conditionals(f"the {dimension:,} dimensions with no closed form {what}")
-            return None
-        try:
-            find_start(marginal, self.rng)
-            if not names:
-                self._enumerated(marginal)
-                return np.empty((1, 0)), np.ones(1), np.inf
-            if dimension > MAX_INTEGRATED:
-                reason = f"the {dimension} dimensions with no closed form are over {MAX_INTEGRATED}"
+            if name in self.plan.conditionals:
+                plan = make_plan(self.structure.variables, self.structure.factors, [name])
+                self.findings.scores += [replace(each, link=None) for each in self._blocks(plan)]
             else:
-                nodes = by_quadrature(marginal, self.draws, self.findings, self.rng)
-                self._enumerated(marginal)
-                return nodes
+                self.findings.unchecked.setdefault(name, f"no conjugate conditional, and {reason}")
+
+    def _integrate(self, numerical: Numerical, marginal: Marginal) -> Nodes:
+        """The search for modes ignores the draws, which may have missed one."""
+        if (dimension := marginal.remainder.dimension) > MAX_INTEGRATED:
+            raise UnreliableError(f"{dimension} dimensions remain, over {MAX_INTEGRATED}")
+        if numerical.cost > QUADRATURE_COST:
+            raise UnreliableError("the density costs too much to evaluate")
+        if not dimension:
+            return Nodes(np.empty((1, 0)), np.ones(1), np.inf)
+        nodes = integrate(marginal, fit_marginal(marginal, self.rng))
+        if marginal.rounding_error(nodes.resample(64, self.rng)) > TOLERATED_ERROR:
+            raise UnreliableError("the marginal density loses too many digits")
+        numerical.against_nodes(nodes, self.rng)
+        return nodes
+
+    def _remainder(self, marginal: Marginal) -> Nodes | None:
+        """With the enumerated variables. Returns nodes of its marginal, if it has any."""
+        names, remainder, nodes = self.plan.remainder, marginal.remainder, None
+        try:
+            if any(self.structure.variables[n].support == Support.DISCRETE for n in names):
+                raise UnreliableError("discrete variables remain that cannot be enumerated")
+            if remainder.dimension > MAX_DIMENSION:
+                raise UnreliableError(f"{remainder.dimension:,} dimensions remain")
+            find_start(marginal, self.rng)
         except UnreliableError as error:
-            reason = f"quadrature failed, as {error}"
-        if hasattr(marginal, "cost"):
-            self._enumerated(marginal)
+            self.findings.unchecked |= dict.fromkeys(self.enumerated, str(error))
+            self._full_conditionals(f"no quadrature: {error}")
+            return None
+        cost = VALUE_COST * marginal.cost * len(self.settings) * bool(names)
+        numerical = Numerical(marginal, remainder, cost, self.draws, self.findings)
+        try:
+            nodes = self._integrate(numerical, marginal)
+        except UnreliableError as error:
             if self._ready(names, ()):
-                along_lines(marginal, self.draws, self.findings, self.rng)
-        self._full_conditionals(reason)
-        return None
+                last = remainder.unconstrain(self.draws.at([-1]))[0]
+                if np.isfinite(marginal(last[None])).all():
+                    marginal.set_pilot(last)
+                numerical.along_lines(self.rng, budgets=4)
+            self._full_conditionals(f"no quadrature: {error}")
+        self._enumerated(marginal)
+        return nodes
 
     def run(self) -> None:
         draws, findings, rng, data = self.draws, self.findings, self.rng, self.inputs.data
         marginal = self._marginal()
         plan = self.plan
         named = self._closed_form() if plan.closed_form and not self.enumerated else []
-        if (integrated := self._remainder(marginal)) is not None:
-            nodes, weights, worth = integrated
+        if (nodes := self._remainder(marginal)) is not None:
 
             def simulate(count: int) -> dict[str, np.ndarray]:
-                vectors = nodes[rng.choice(len(nodes), count, p=weights)]
+                vectors = nodes.resample(count, rng)
                 return marginal.draw(vectors, marginal.choose_settings(vectors, rng), rng)
 
             rest = [name for name in draws.values if name not in [*named, *plan.remainder]]
-            cost = self.size + marginal.cost * len(self.settings) * bool(plan.remainder) // 16
-            marginals.compare_with_simulation(rest, simulate, cost, draws, findings, rng, worth)
+            size = self.size + marginal.cost * len(self.settings) * bool(plan.remainder) // 16
+            compare_with_simulation(rest, simulate, size, draws, findings, rng, nodes.worth)
         findings.scores += self._blocks(plan, marginal.branches)
-        for name in plan.forward:
-            if self._ready([name], data.graph.parents(name) & {*data.graph.free}):
-                findings.scores.append(conditionals.forward_scores(name, data, draws, rng))
-        if not any(scores.variable in self.enumerated for scores in findings.scores):
-            self._skip(self.enumerated, "the variables that remain could not be evaluated")
+        conditionals.compare_forward(plan.forward, data, draws, findings, rng)
+
+
+def _mixture(data: Binding, strategy: Strategy) -> FiniteMixture | None:
+    """The model's one mixture, unless the plan's own remainder is small enough to integrate."""
+    if strategy.mixture is not None:
+        return strategy.mixture.likelihood.mixture
+    if strategy.plan is None or dimension_of(data, strategy.plan.remainder) <= MAX_INTEGRATED:
+        return None
+    if len(mixtures := find_mixtures(data)) != 1:
+        return None
+    left_out = {mixtures[0].label, *forward_variables(data.graph)}
+    supports = {describe_variable(data.graph, n).support for n in data.graph.free.keys() - left_out}
+    return None if Support.DISCRETE in supports else mixtures[0]
 
 
 def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Generator) -> Draws:
     """Fill in the findings. Returns the draws as they were compared."""
     strategy = choose_strategy(inputs.data)
     reason = strategy.reason
-    if strategy.plan is not None:
-        try:
+    try:
+        if mixture := _mixture(inputs.data, strategy):
+            from conjugacy.checking.mixtures import MixtureComparison  # loads Numba
+
+            searchable = strategy.mixture is not None
+            return MixtureComparison(inputs, mixture, searchable, findings, rng).run(draws)
+        if strategy.plan is not None:
             Comparison(inputs, strategy, draws, findings, rng).run()
             return draws
-        except TooLargeError as error:
-            reason = str(error)
+    except TooLargeError as error:
+        reason = str(error)
     findings.unchecked |= dict.fromkeys(draws.values, reason.rstrip("."))
     return draws

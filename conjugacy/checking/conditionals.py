@@ -8,11 +8,12 @@ import numpy as np
 from conjugacy.algebra.expressions import Points
 from conjugacy.checking.draws import Draws
 from conjugacy.checking.laws import law_scores
-from conjugacy.checking.scores import LIMIT, Scores, rows, simulated_scores
+from conjugacy.checking.scores import LIMIT, Findings, Scores, rows, simulated_scores
 from conjugacy.engines.collapsed import Collapsed
+from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.remainder import log_density_graphs
-from conjugacy.inference.strategy import listed
+from conjugacy.inference.runs import listed
 from conjugacy.plan import Plan
 
 CHUNK_VALUES = 1_000_000
@@ -85,7 +86,7 @@ def gaussian_scores(branches: Branches, given: Sequence[str], draws: Draws) -> l
     return groups
 
 
-def forward_scores(name: str, data: Binding, draws: Draws, rng: np.random.Generator) -> Scores:
+def _forward_scores(name: str, data: Binding, draws: Draws, rng: np.random.Generator) -> Scores:
     """A variable with no data below it follows its own distribution, given its parents."""
     graph, labels = data.graph, draws.labels[name]
     points = Points(data, draws.values)
@@ -105,3 +106,15 @@ def forward_scores(name: str, data: Binding, draws: Draws, rng: np.random.Genera
     )
     labels = labels + [f"{name} (density {i})" for i in range(len(scores) - len(labels))]
     return Scores(name, "law given its parents", labels, scores, name, not multivariate)
+
+
+def compare_forward(
+    names: Sequence[str], data: Binding, draws: Draws, findings: Findings, rng: np.random.Generator
+) -> None:
+    for name in names:
+        parents = [other for other in data.graph.free if other in data.graph.parents(name)]
+        if findings.ready([name], parents, draws):
+            try:
+                findings.scores.append(_forward_scores(name, data, draws, rng))
+            except InvalidInputError:
+                findings.impossible[name] = "some draws of its parents are no valid parameters"

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conjugacy.checking.draws import Draws, group_of
+from conjugacy.checking.draws import MIN_LENGTH, Draws, group_of
 from conjugacy.checking.scores import Exact, rows
 
 MAX_DIAGNOSED = 200  # elements of one variable, evenly spaced; each costs milliseconds
-MIN_LENGTH = 4  # of a chain, for ArviZ
 COLUMNS = ["variable", "exact_mean", "mean", "exact_sd", "sd", "ess", "r_hat"]
 
 

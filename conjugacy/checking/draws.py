@@ -17,6 +17,7 @@ from conjugacy.graph.variables import describe_variable
 from conjugacy.inference.trees import Labels
 from conjugacy.messages.factors import Support
 
+MIN_LENGTH = 4  # of a chain that can be judged
 SLACK = 1e-5  # in a constraint such as a sum; enough for single precision
 
 
@@ -45,11 +46,12 @@ class Draws:
         values = np.moveaxis(self.values[name][..., index], -1, 0)
         return np.ascontiguousarray(values, np.float32 if name in self.single else float)
 
-    def thinned(self, most: float) -> np.ndarray:
-        """The positions of at most so many points, evenly spaced in each chain."""
-        length = int(np.clip(most // self.chains, 1, self.length))
+    def thinned(self, most: float) -> "Draws":
+        """About so many points at most, evenly spaced in each chain."""
+        length = int(min(max(most // self.chains, MIN_LENGTH), self.length))
         within = np.arange(length) * self.length // length
-        return (np.arange(self.chains)[:, None] * self.length + within).ravel()
+        index = (np.arange(self.chains)[:, None] * self.length + within).ravel()
+        return replace(self, values=self.at(index), length=length)
 
 
 def group_of(idata: Any, name: str) -> xr.Dataset | None:
@@ -138,7 +140,8 @@ def _outside(data: Binding, name: str, values: Mapping[str, np.ndarray]) -> np.n
 
 def sift(draws: Draws, data: Binding) -> tuple[Draws, dict[str, str]]:
     """The variables whose draws are all possible, and for each of the others its first fault."""
-    kept, faults = {}, {}
+    kept: dict[str, np.ndarray] = {}
+    faults = {}
     for name, values in draws.values.items():
         bad, what = ~np.isfinite(values), "not finite"
         if not bad.any() and values.size:

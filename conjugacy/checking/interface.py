@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from conjugacy.checking.comparison import compare
-from conjugacy.checking.diagnostics import MIN_LENGTH, count_divergences, summarise
-from conjugacy.checking.draws import read_draws, sift
+from conjugacy.checking.diagnostics import count_divergences, summarise
+from conjugacy.checking.draws import MIN_LENGTH, read_draws, sift
 from conjugacy.checking.report import Report
 from conjugacy.checking.scores import Findings
 from conjugacy.checking.significance import run_tests
 from conjugacy.inference.inputs import bind
-from conjugacy.inference.strategy import listed
+from conjugacy.inference.runs import listed
 
 MIN_ESS = 100
 MAX_R_HAT = 1.05
@@ -64,15 +64,14 @@ def check(idata: Any, model: Any = None, *, data: Any = None) -> Report:
         if np.isnan(group.values).any():
             findings.unchecked[group.variable] = f"its {group.against} could not be evaluated"
     scores = [group for group in findings.scores if not np.isnan(group.values).any()]
-    judged = summary[~summary["variable"].isin(findings.labels)]
-    ess = judged.groupby("variable")["ess"].min()
+    ess = summary.groupby("variable")["ess"].min()
     slow = {str(name): 2 * draws.count / size for name, size in ess[ess < MIN_ESS].items()}
     testable = draws.length >= MIN_LENGTH
     tests = run_tests(scores if testable else [], draws.chains, slow)
 
-    failures = [f"Failed: for {name!r}, {why}." for name, why in impossible.items()]
+    failures = [f"Failed: for {name}, {why}." for name, why in impossible.items()]
     failures += _failures(tests.table)
-    doubts = _doubts(judged, draws.count)
+    doubts = _doubts(summary, draws.count)
     for why in dict.fromkeys(findings.unchecked.values()):
         names = [name for name, own in findings.unchecked.items() if own == why]
         doubts.append(f"Not checked: {listed(names)}: {why}.")
@@ -86,7 +85,7 @@ def check(idata: Any, model: Any = None, *, data: Any = None) -> Report:
         tests.table,
         summary,
         findings.unchecked,
-        tests.detectable,
+        {name: bias for name, bias in tests.detectable.items() if name in draws.values},
         count_divergences(idata),
         findings.notes,
         _draws=draws,

@@ -91,7 +91,7 @@ def plot_report(
     lines = max(-(-len(panels) // columns), 1)
     figure = pyplot.figure(figsize=(max(3.0 * columns, 5.5), 2.2 * lines + 1), layout="constrained")
     pyplot.close(figure)  # so that a notebook shows it once, and a loop does not hoard figures
-    legend = {}
+    legend: dict[str, Any] = {}
     for position, (name, title, *contents) in enumerate(panels):
         axes = figure.add_subplot(lines, columns, position + 1)
         _panel(axes, *contents)
@@ -99,5 +99,7 @@ def plot_report(
         legend.update(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
     figure.suptitle(f"Draws against the exact posterior: {report.verdict}")
     if legend:
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=2, frameon=False)
+        figure.legend(
+            [*legend.values()], [*legend], loc="outside lower center", ncols=2, frameon=False
+        )
     return figure

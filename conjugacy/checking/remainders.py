@@ -1,4 +1,7 @@
-"""Score the variables that have no closed form, under their marginal density."""
+"""Score the variables that have no closed form, under a density that can be evaluated."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,80 +9,87 @@ from conjugacy.checking.draws import Draws
 from conjugacy.checking.marginals import describe_sample, joint_scores
 from conjugacy.checking.scores import Findings, Scores, rank_scores, rows
 from conjugacy.checking.slices import PLACES, slice_scores
-from conjugacy.engines.marginal import Marginal
-from conjugacy.inference.remainder import TOLERATED_ERROR, UnreliableError, fit_marginal
-from conjugacy.sampler import LogDensity, quadrature
+from conjugacy.graph.remainder import Remainder
+from conjugacy.inference.remainder import UnreliableError
+from conjugacy.sampler import LogDensity, Proposal, quadrature
 from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.weights import effective_size
 
 MAX_ERROR = 0.01  # of a CDF by quadrature
-MAX_QUADRATURE_COST = 500_000  # values computed at each of some 20,000 nodes
-LINE_BUDGET = 4e8  # values computed in all
 MIN_LINE_DRAWS = 1_000  # draws are not thinned below this
-MAX_LINE_COST = 20 * LINE_BUDGET
+# In nominal seconds, so that what is done depends on no clock.
+QUADRATURE_COST = 1e-3  # at each of some 20,000 nodes
+LINE_BUDGET = 1.0
 
 
-def by_quadrature(
-    marginal: Marginal, draws: Draws, findings: Findings, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Returns the nodes, their weights, and the number of independent draws that they are worth.
+class Nodes(NamedTuple):
+    vectors: np.ndarray
+    weights: np.ndarray
+    worth: float  # in independent draws
 
-    The search for modes ignores the draws, which may have missed one.
-    """
-    remainder = marginal.remainder
-    if marginal.cost * len(marginal.settings) > MAX_QUADRATURE_COST:
-        raise UnreliableError("the density costs too much to evaluate")
-    nodes, weights, _, error = quadrature(marginal, fit_marginal(marginal, rng))
+    def resample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.vectors[rng.choice(len(self.vectors), count, p=self.weights)]
+
+
+def integrate(log_density: LogDensity, proposal: Proposal) -> Nodes:
+    if not proposal.reliable:
+        raise UnreliableError("no nodes fitted the density well enough")
+    vectors, weights, _, error = quadrature(log_density, proposal)
     if error > MAX_ERROR:
         raise UnreliableError("it did not converge")
-    if marginal.rounding_error(nodes[rng.choice(len(nodes), 64, p=weights)]) > TOLERATED_ERROR:
-        raise UnreliableError("the marginal density loses too many digits")
     # `error` is measured on coordinates only; other functions of them gain less from the nodes.
-    worth = min(0.25 / max(error, 1e-9) ** 2, 4 * effective_size(weights))
-    at_nodes, present = (
-        remainder.points(nodes).values,
-        [n for n in remainder.names if n in draws.values],
-    )
-    for name in present:
-        sample = rows(at_nodes[name])
-        scores = rank_scores(rows(draws.values[name]), sample, rng, weights)
-        against, labels = "marginal by quadrature", draws.labels[name]
-        findings.scores.append(Scores(name, against, labels, scores, "remainder", reference=worth))
-        findings.exact[name] = describe_sample(sample, weights)
-    if len(present) == len(remainder.names):
-        vectors = remainder.unconstrain(draws.values)
-        finite = np.isfinite(vectors).all(1)
-        _note_impossible(marginal, vectors[finite], remainder.names, findings)
-        if remainder.dimension > 1 and finite.all():
-            owners = [remainder.name_of(i) for i in range(remainder.dimension)]
-            labels, scores = joint_scores(owners, vectors, nodes, weights, rng)
-            against = "joint law by quadrature"
-            findings.scores.append(Scores(owners[-1], against, labels, scores, reference=worth))
-    return nodes, weights, worth
+    return Nodes(vectors, weights, min(0.25 / max(error, 1e-9) ** 2, 4 * effective_size(weights)))
 
 
-def _note_impossible(
-    log_density: LogDensity, vectors: np.ndarray, names: list[str], findings: Findings
-) -> bool:
-    if count := int(np.isinf(evaluate(log_density, vectors)).sum()):
-        findings.impossible[", ".join(names)] = f"{count:,} draws have a posterior density of zero"
-    return bool(count)
+@dataclass(frozen=True)
+class Numerical:
+    """Draws, and a density of their unconstrained `coordinates` that takes `cost` at a point."""
 
+    log_density: LogDensity
+    coordinates: Remainder
+    cost: float
+    draws: Draws
+    findings: Findings
 
-def along_lines(
-    marginal: Marginal, draws: Draws, findings: Findings, rng: np.random.Generator
-) -> str | None:
-    """Returns why the remainder could not be scored, or None."""
-    remainder = marginal.remainder
-    cost = marginal.cost * len(marginal.settings) * remainder.dimension * (PLACES - 1)
-    if cost * min(MIN_LINE_DRAWS, draws.count) > MAX_LINE_COST:
-        return "the density costs too much to evaluate"
-    kept = draws.thinned(max(LINE_BUDGET / cost, MIN_LINE_DRAWS))
-    vectors = remainder.unconstrain(draws.at(kept))
-    if not np.isfinite(vectors).all():
-        return "some draws have rounded to the edge of their support"
-    marginal.set_pilot(vectors[-1])
-    if not _note_impossible(marginal, vectors, remainder.names, findings):
-        owners = [remainder.name_of(i) for i in range(remainder.dimension)]
-        findings.scores += slice_scores(marginal, vectors, owners, rng)
-    return None
+    @property
+    def _owners(self) -> list[str]:
+        return [self.coordinates.name_of(i) for i in range(self.coordinates.dimension)]
+
+    def _possible(self, vectors: np.ndarray) -> bool:
+        if count := int(np.isinf(evaluate(self.log_density, vectors)).sum()):
+            why = f"{count:,} of their draws have a posterior density of zero"
+            self.findings.impossible[", ".join(self.coordinates.names)] = why
+        return not count
+
+    def against_nodes(self, nodes: Nodes, rng: np.random.Generator) -> None:
+        draws, findings, names = self.draws, self.findings, self.coordinates.names
+        at_nodes = self.coordinates.points(nodes.vectors).values
+        for name in [name for name in names if name in draws.values]:
+            sample = rows(at_nodes[name])
+            scores = rank_scores(rows(draws.values[name]), sample, rng, nodes.weights)
+            what = name, "marginal by quadrature", draws.labels[name]
+            findings.scores.append(Scores(*what, scores, "<remainder>", reference=nodes.worth))
+            findings.exact[name] = describe_sample(sample, nodes.weights)
+        if not set(names) <= draws.values.keys():
+            return
+        vectors = self.coordinates.unconstrain(draws.values)
+        finite = np.isfinite(vectors).all(1)  # a draw may round to the edge of its support
+        if self._possible(vectors[finite]) and vectors.shape[1] > 1 and finite.all():
+            labels, scores = joint_scores(self._owners, vectors, nodes.vectors, nodes.weights, rng)
+            what = names[-1], "joint law by quadrature", labels
+            findings.scores.append(Scores(*what, scores, reference=nodes.worth))
+
+    def along_lines(self, rng: np.random.Generator, budgets: float) -> str | None:
+        """Returns why it could not be done within so many budgets, or None."""
+        dimension = self.coordinates.dimension
+        cost = self.cost * dimension * (PLACES - 1)
+        # Finding the axes takes about as long as `dimension` more draws do.
+        if cost * (min(MIN_LINE_DRAWS, self.draws.count) + dimension) > budgets * LINE_BUDGET:
+            return "its density costs too much to evaluate"
+        kept = self.draws.thinned(max(LINE_BUDGET / cost, MIN_LINE_DRAWS))
+        vectors = self.coordinates.unconstrain(kept.values)
+        if not np.isfinite(vectors).all():
+            return "some draws have rounded to the edge of their support"
+        if self._possible(vectors):
+            self.findings.scores += slice_scores(self.log_density, vectors, self._owners, rng)
+        return None

@@ -90,7 +90,9 @@ class Report:
         return f"Check {self.verdict}: {count} with the exact posterior."
 
     def _rows(self) -> list[list[str]]:
-        ranked = self.tests.assign(size=-(self.tests["z"] * (self.tests["test"] != "tails")).abs())
+        # The most extreme of many draws is always far out, so it is shown only if it fails.
+        tests = self.tests[(self.tests["test"] != "tails") | ~self.tests["passed"]]
+        ranked = tests.assign(size=-tests["z"].abs())
         worst = ranked.sort_values(["p_value", "size"]).drop_duplicates(["variable", "against"])
         shown = worst.head(SHOWN_ROWS).sort_index().itertuples()
         return [

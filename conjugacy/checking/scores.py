@@ -1,10 +1,16 @@
 """Scores: transforms of the draws that are standard normal where the draws are right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
+
+from conjugacy.inference.runs import listed
+
+if TYPE_CHECKING:
+    from conjugacy.checking.draws import Draws
 
 LIMIT = 8.0  # of a score; a CDF rounds to 1 just beyond it
 
@@ -54,7 +60,13 @@ class Findings:
     unchecked: dict[str, str] = field(default_factory=dict)
     impossible: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)  # latent labels, which may rarely move
+
+    def ready(self, names: Collection[str], given: Collection[str], draws: "Draws") -> bool:
+        """Whether all these have draws. If not, those of `names` that do are left unchecked."""
+        if lacking := [name for name in [*names, *given] if name not in draws.values]:
+            for name in [name for name in names if name in draws.values]:
+                self.unchecked.setdefault(name, f"the comparison needs draws of {listed(lacking)}")
+        return bool(names) and not lacking
 
 
 def rows(values: np.ndarray) -> np.ndarray:

@@ -96,7 +96,8 @@ def _elementwise(scores: Scores, chains: int, least_time: float) -> dict[str, Ou
     for values in np.array_split(scores.values, parts):
         values = np.ascontiguousarray(values)
         centre = average(values, chains)
-        found = {kind: [] for kind in pieces} | {"mean": [_judge(centre, 0, 1, least_time, *sizes)]}
+        found: dict[str, list[Outcome]] = {kind: [] for kind in pieces}
+        found["mean"].append(_judge(centre, 0, 1, least_time, *sizes))
         # A slow chain may never cross a level, and that series would then look precise.
         floor = np.maximum(centre.time / 2, least_time)
         for kind, series, expected, variance in _features(values):
