@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := .uv/bin/uv
 PYENV_PATH := $(shell ls -d "$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin 2>/dev/null | tr '\n' ':')
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmarks
 
 demo: .venv/installed
 	$(BIN)/conjugacy run beta_bernoulli --out out
@@ -15,6 +15,11 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/installed
+	$(UV) pip install --quiet --python $(BIN)/python --editable ".[peers]"
+	$(BIN)/python -m benchmarks
 
 $(UV):
 	python3 -m venv .uv
@@ -22,5 +27,5 @@ $(UV):
 
 .venv/installed: pyproject.toml | $(UV)
 	test -x $(BIN)/python || PATH="$(PYENV_PATH)$$PATH" $(UV) venv --quiet --python '>=3.12' .venv
-	$(UV) pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	touch $@
