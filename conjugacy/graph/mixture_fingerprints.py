@@ -130,9 +130,8 @@ class Fingerprints:
             axes = tuple(range(rank) if op.axis is None else np.atleast_1d(op.axis) % rank)
             if isinstance(op, math.Sum):
                 return inputs[0].sum(axes)
-            kept = len(shape) == rank
-            pooled = scramble(inputs[0]).sum(axes, keepdims=kept)
-            return scramble(_text(str(type(op))), pooled, inputs[0] if kept else 0)
+            pooled = scramble(_text(str(type(op))), inputs[0]).sum(axes, keepdims=True)
+            return scramble(pooled, inputs[0]) if len(shape) == rank else pooled.squeeze(axes)
         if isinstance(op, SortOp) and len(shape) == 1:
             return scramble(scramble(inputs[0]).sum(0), symbols("sorted", shape))
         if isinstance(getattr(op, "core_op", op), math.Dot):

@@ -93,7 +93,8 @@ def _spread(data: Binding, node: Apply, found: dict[Variable, np.ndarray], rank:
         return index.reshape(*index.shape[:-1], *[1] * (rank - before - index.ndim + 1), 2)
     if isinstance(op, CAReduce | special.Softmax) and op.axis is not None:
         axes = [axis % (marks[0].ndim - 1) for axis in np.atleast_1d(op.axis)]
-        return marks[0].max(tuple(axes), keepdims=isinstance(op, special.Softmax), initial=-1)
+        greatest = marks[0].max(tuple(axes), keepdims=True, initial=-1)
+        return greatest if isinstance(op, special.Softmax) else greatest.squeeze(tuple(axes))
     if isinstance(getattr(op, "core_op", op), Dot):
         left, right = marks[0].max(-2, keepdims=True), marks[1].max(-3, keepdims=True)
         return np.maximum(left, right)

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice, product
+from typing import Any
 
 import numpy as np
 from pymc.distributions.transforms import Ordered
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from conjugacy.graph.mixture_fingerprints import Fingerprints, symbols
-from conjugacy.graph.mixtures import FiniteMixture, forward_variables
+from conjugacy.graph.mixture_fingerprints import Fingerprints, scramble, symbols
+from conjugacy.graph.mixtures import FiniteMixture, forward_variables, is_mixture
 from conjugacy.graph.model import DATA, ModelGraph, unwrap
 from conjugacy.graph.variables import describe_variable
 from conjugacy.messages.factors import Support
@@ -72,7 +75,7 @@ class Symmetry:
         return result
 
 
-def transform_steps(graph: ModelGraph, name: str) -> list[object]:
+def transform_steps(graph: ModelGraph, name: str) -> list[Any]:
     transform = graph.transforms[name]
     return list(getattr(transform, "transform_list", [transform] if transform else []))
 
@@ -82,13 +85,26 @@ def descends(graph: ModelGraph, name: str) -> bool:
     return not all(getattr(step, "ascending", True) for step in transform_steps(graph, name))
 
 
-def _groups(mixture: FiniteMixture) -> tuple[tuple[str, ...], ...]:
+def _groups(
+    mixture: FiniteMixture, values: Mapping[str, np.ndarray]
+) -> tuple[tuple[str, ...], ...]:
     """The variables that one component alone uses, matched by where the graphs meet them."""
     graph = mixture.data.graph
+
+    def met(roots: Sequence[Variable]) -> list[str]:
+        return [graph.free_names[v] for v in ancestors(roots) if v in graph.free_names]
+
+    @cache
+    def prints(changed: str = "") -> Fingerprints:
+        return Fingerprints(mixture.data, {n: scramble(v, n == changed) for n, v in values.items()})
+
     used = []
     for k in range(mixture.count):
-        nodes = ancestors([part.components[k] for part in mixture.parts])
-        used.append([graph.free_names[v] for v in nodes if v in graph.free_names])
+        # A component that picks from a stack of variables has them all among its ancestors.
+        rvs = [part.components[k] for part in mixture.parts]
+        read = [n for n in met(rvs) if any(n in graph.dependencies(rv) for rv in rvs)]
+        read = [n for n in read if not all(_same(prints().laws(v), prints(n).laws(v)) for v in rvs)]
+        used.append(list(dict.fromkeys(each for n in read for each in met([graph.free[n]]))))
     own = [[n for n in names if sum(n in each for each in used) == 1] for names in used]
     if len(set(map(len, own))) > 1:
         return ()
@@ -96,12 +112,12 @@ def _groups(mixture: FiniteMixture) -> tuple[tuple[str, ...], ...]:
     return tuple(g for g in matched if len({mixture.data.shape(name) for name in g}) == 1)
 
 
-def _candidates(mixture: FiniteMixture, names: Sequence[str]) -> Iterator[Symmetry]:
+def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Iterator[Symmetry]:
     """The likeliest first: those that depart least from each variable's first option."""
-    data, count, groups = mixture.data, mixture.count, _groups(mixture)
+    data, count, groups = mixture.data, mixture.count, _groups(mixture, values)
     weighing = data.graph.unknowns(mixture.weights)
     options: dict[str, list[int | None]] = {}
-    for name in names:
+    for name in values:
         if any(name in group for group in groups):
             continue
         shape, support = data.shape(name), describe_variable(data.graph, name).support
@@ -126,7 +142,11 @@ def _other_factors(mixture: FiniteMixture) -> list[str]:
     for name in forward_variables(graph):
         parents = graph.parents(name) - {DATA}
         discrete = describe_variable(graph, name).support == Support.DISCRETE
-        if parents & labelled or (discrete and parents <= graph.unknowns(mixture.weights)):
+        if (
+            parents & labelled
+            or is_mixture(graph.free[name])
+            or (discrete and parents <= graph.unknowns(mixture.weights))
+        ):
             labelled.add(name)
     names = [*graph.free, *graph.observed, *graph.potentials]
     return [name for name in names if name not in labelled and name not in mixture.names]
@@ -171,7 +191,7 @@ def find_symmetry(mixture: FiniteMixture) -> Symmetry:
         return found
 
     tried: list[tuple[int, list[str], Symmetry]] = []
-    for candidate in _candidates(mixture, names):
+    for candidate in _candidates(mixture, values):
         if not (found := faults(candidate)):
             return _with_transforms(mixture, candidate)
         own = sum(fault.startswith(("the components", "the weights")) for fault in found)

@@ -24,6 +24,7 @@ from pytensor.tensor.random.op import RandomVariable
 from conjugacy.algebra.expressions import Expression, Known, Points
 from conjugacy.algebra.forms import positions
 from conjugacy.errors import InvalidInputError, NotConjugateError
+from conjugacy.graph import interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import discrete_bounds
 from conjugacy.graph.factorize import distribution_name, read_distribution
@@ -31,7 +32,12 @@ from conjugacy.graph.links import Links
 from conjugacy.graph.mixture_rows import owners, substituted
 from conjugacy.graph.model import RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.registry import DENSITIES
-from conjugacy.graph.variables import describe_variable, is_distribution, is_library_class
+from conjugacy.graph.variables import (
+    describe_variable,
+    is_distribution,
+    is_improper,
+    is_library_class,
+)
 from conjugacy.messages.factors import Factor, Piece
 
 MAX_COMPONENTS = 200
@@ -145,6 +151,32 @@ class FiniteMixture:
         return self.parts[0].links
 
 
+def is_mixture(rv: Variable) -> bool:
+    return type(unwrap(rv).owner.op) is MixtureRV
+
+
+def _is_drawable(graph: ModelGraph, name: str) -> bool:
+    variable, rv = describe_variable(graph, name), unwrap(graph.free[name])
+    if not is_mixture(rv) or variable.restriction:
+        return variable.drawable
+    ops = [component.owner.op for component in rv.owner.inputs[2:]]
+    plain = (isinstance(op, RandomVariable | DiracDeltaRV) and not is_improper(op) for op in ops)
+    return all(plain) and all(map(is_library_class, ops))
+
+
+def draw_forward(
+    data: Binding, name: str, points: Points, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """One of the `forward_variables` from its prior, given its parents at each point."""
+    rv = unwrap(data.graph.free[name])
+    if not is_mixture(rv):
+        return data.draw_forward(name, points, count, rng)
+    generator, weights, *components = rv.owner.inputs
+    known = [generator, weights, *(v for each in components for v in each.owner.inputs)]
+    values = {variable: data.evaluate(variable, points) for variable in known}
+    return interpreter.run([rv], values, (rng, count))[0]
+
+
 def forward_variables(graph: ModelGraph) -> list[str]:
     """The free variables with no data below them that can be drawn from their priors, in order."""
     needed = set().union(
@@ -152,7 +184,7 @@ def forward_variables(graph: ModelGraph) -> list[str]:
     )
     forward: list[str] = []
     for name in reversed(graph.free):
-        if name not in needed and describe_variable(graph, name).drawable:
+        if name not in needed and _is_drawable(graph, name):
             forward.insert(0, name)
         else:
             needed |= graph.parents(name)
@@ -165,7 +197,7 @@ def find_mixtures(data: Binding) -> list[FiniteMixture]:
     Labels are proved when observed variables alone read them, each element reading one label.
     """
     graph = data.graph
-    marginal = [n for n, rv in graph.observed.items() if type(unwrap(rv).owner.op) is MixtureRV]
+    marginal = [n for n, rv in graph.observed.items() if is_mixture(rv)]
     labels = [n for n, rv in graph.free.items() if type(unwrap(rv).owner.op) in _LABELS]
     if not (marginal or labels) or graph.marks & {RAGGED, RANDOM}:
         return []
@@ -194,9 +226,7 @@ def with_new_rows(mixture: FiniteMixture, rows: Mapping[str, Any]) -> FiniteMixt
     """The same components with other data, however many labels the model declares."""
     old, data = mixture.data, mixture.data.derive(rows)
     names = [part.name for part in mixture.parts]
-    kept = [
-        name for name in names if np.may_share_memory(*(d.observation(name) for d in (old, data)))
-    ]
+    kept = [n for n in names if np.may_share_memory(old.observation(n), data.observation(n))]
     if 0 < len(kept) < len(names):
         raise InvalidInputError(f"A row is made of {names}, so the new data also need {kept}.")
     axes = [part.row_axes(mixture.rows) for part in mixture.parts]

@@ -18,7 +18,7 @@ from conjugacy.engines.mixture.target import Parameters, Target
 from conjugacy.errors import ImproperError
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.mixture_symmetry import Symmetry, find_symmetry
-from conjugacy.graph.mixtures import FiniteMixture
+from conjugacy.graph.mixtures import FiniteMixture, draw_forward
 from conjugacy.inference.progress import progress_bar
 from conjugacy.inference.runs import Request, Run, dimension_of, listed
 from conjugacy.messages.factors import Support
@@ -126,7 +126,7 @@ class _Drawn(dict[str, np.ndarray]):
             self[name] = labels + mixture.first
         else:
             points = Points(target.data, self)
-            self[name] = target.data.draw_forward(name, points, self.count, self.rng)
+            self[name] = draw_forward(target.data, name, points, self.count, self.rng)
         return self[name]
 
 

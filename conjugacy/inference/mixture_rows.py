@@ -54,7 +54,7 @@ def _prepare(
     if not mixture.rows:
         raise InvalidInputError(f"There are no rows of {own.parts[0].name!r}.")
     likelihood = likelihood_of(mixture)
-    draws = idata["posterior"] if "posterior" in idata else idata
+    draws = idata.get("posterior", idata)
     values = {}
     for name in likelihood.unknowns:
         if name not in draws:

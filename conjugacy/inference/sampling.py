@@ -101,7 +101,7 @@ def sample(
     stored = stored_names(inputs.data, var_names, options.get("include_transformed", False))
     require_room(inputs.data, stored, chains * draws)
     first = initvals if initvals is None or isinstance(initvals, Mapping) else initvals[0]
-    named = {getattr(key, "name", key): value for key, value in (first or {}).items()}
+    named = {str(getattr(key, "name", key)): value for key, value in (first or {}).items()}
     seed = None if isinstance(random_seed, int) and random_seed == -1 else random_seed
     if isinstance(seed, np.random.RandomState):
         seed = seed.randint(2**31)

@@ -37,7 +37,7 @@ class Method(Enum):
 
 @dataclass(frozen=True)
 class Strategy:
-    """`structure` and `plan` count the `enumerated` variables as data. Without a plan, see `reason`."""
+    """`structure` and `plan` count `enumerated` variables as data. Without a plan, see `reason`."""
 
     method: Method
     reason: str = ""

@@ -37,7 +37,8 @@ def _with_statistics(
     structure: Factorization, likelihood: Likelihood
 ) -> tuple[Factorization, dict[str, FactorStatistics]]:
     """`structure` with the mixture's factors given its labels, and with no transforms that cut."""
-    statistics, factors = {}, dict(structure.factors)
+    statistics: dict[str, FactorStatistics] = {}
+    factors = dict(structure.factors)
     if isinstance(likelihood, Summarised):
         for factor, reduced in likelihood.factors():
             factors[factor.name] = factor

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from conjugacy import mixtures as passes
+from conjugacy.algebra import matrices
 from conjugacy.algebra.expressions import Expression, Known, Points
 from conjugacy.algebra.steps import Domain
 from conjugacy.engines.mixture.likelihood import Reduced, Summarised, Values
@@ -15,11 +16,7 @@ from conjugacy.graph.covariances import split_covariance
 from conjugacy.graph.mixtures import FiniteMixture, Part
 from conjugacy.messages import densities
 from conjugacy.messages.factors import Piece
-from conjugacy.mixtures.components import (
-    cholesky_or_nan,
-    factors_of_cholesky,
-    factors_of_precisions,
-)
+from conjugacy.mixtures.components import factors_of_cholesky
 
 ZERO = Known(lambda _: np.zeros(1), 0.0)
 
@@ -94,9 +91,9 @@ class GaussianLikelihood(Summarised):
         for covariance, matrix in zip(self._covariances, self._matrices, strict=True):
             values = points(matrix).reshape(size, size, -1).transpose(2, 0, 1)
             if covariance.inverted:
-                root = factors_of_precisions(values)
+                root = matrices.cholesky(values[:, ::-1, ::-1])[:, ::-1, ::-1]
             else:
-                root = factors_of_cholesky(cholesky_or_nan(values))
+                root = factors_of_cholesky(matrices.cholesky(values))
             roots.append(root / np.sqrt(points(covariance.scale)).reshape(-1, 1, 1))
         return np.stack(np.broadcast_arrays(*roots), axis=1)
 

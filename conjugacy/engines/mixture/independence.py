@@ -1,6 +1,7 @@
 """Independence Metropolis with the labels summed out, for a posterior with a few clear modes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import permutations
 from math import factorial, lgamma
 
@@ -13,12 +14,14 @@ from conjugacy.engines.mixture.result import Draws
 from conjugacy.engines.mixture.starts import Starts
 from conjugacy.engines.mixture.target import Target, repeat
 from conjugacy.sampler import LogDensity, Mode, NoDecayError, find_modes, fit_proposal, run_chains
-from conjugacy.sampler.modes import distinct
+from conjugacy.sampler.density import evaluate
+from conjugacy.sampler.modes import distinct, search_modes
 
 MAX_DIMENSION = 64
 MAX_MODES = 8
 MAX_NUMBERINGS = 120
 ROWS_PER_PARAMETER = 8  # in the smallest component
+PATH = np.array([0.1, 0.25, 0.5, 0.75])  # fractions of the way from a start to a mode
 MARGIN = 14.0  # nats by which a region must trail, to be left out
 
 
@@ -71,18 +74,29 @@ class Folded:
 
 def _climb_all(density: LogDensity, starts: np.ndarray, modes: list[Mode]) -> list[Mode] | None:
     """Add the modes of the starts that matter. None if there are too many."""
-    heights, dimension = density(starts), starts.shape[1]
+    heights, dimension = evaluate(density, starts), starts.shape[1]
     for _ in range(2 * MAX_MODES):
         # A start is a draw, so it lies about half a nat below its mode for each dimension.
-        wanted = heights > max(mode.log_density for mode in modes) - 2 * MARGIN - dimension
+        heights[heights < modes[0].log_density - 2 * MARGIN - dimension] = -np.inf
         for mode in modes:
-            scores = np.linalg.solve(mode.factor, np.nan_to_num(starts - mode.location).T)
-            wanted &= np.linalg.norm(scores, axis=0) > np.sqrt(dimension) + 4
-        if not wanted.any():
+            waiting = np.flatnonzero(heights > -np.inf)
+            paths = starts[waiting] + PATH[:, None, None] * (mode.location - starts[waiting])
+            rises = np.diff(evaluate(density, paths), axis=0, prepend=heights[None, waiting])
+            heights[waiting[(rises > 0).all(0)]] = -np.inf  # on this mode's slope
+        if not np.isfinite(heights).any():
             return modes if len(modes) <= MAX_MODES else None
-        best = np.where(wanted, heights, -np.inf).argmax()
+        best = heights.argmax()
         modes, heights[best] = distinct(modes + find_modes(density, starts[best])), -np.inf
     return None
+
+
+def _is_promising(target: Target, starts: Starts) -> bool:
+    """`_is_regular`, as far as it can be told before a mode is found."""
+    mixture, dimension = target.mixture, target.dimension
+    if dimension > MAX_DIMENSION or ROWS_PER_PARAMETER * dimension > mixture.rows:
+        return False
+    least_price = dimension / 2 * np.log(mixture.rows) / mixture.count
+    return not starts.short.all() and starts.gap > MARGIN + least_price
 
 
 def _is_regular(target: Target, starts: Starts, mode: Mode) -> bool:
@@ -97,17 +111,26 @@ def _is_regular(target: Target, starts: Starts, mode: Mode) -> bool:
     return bool(enough and starts.gap > MARGIN + 1.5 * price / mixture.count)
 
 
-def _fold(target: Target, mode: Mode, rng: np.random.Generator) -> Folded | None:
+def _has_free_form(target: Target) -> bool:
+    """Whether some other factor may have modes of its own, which clustering would not suggest."""
+    return any(
+        factor.distribution in ("Potential", "Mixture", "CustomDist")
+        or (factor.observed and factor.pieces is None)
+        for factor in target.structure.factors.values()
+    )
+
+
+def _folds(target: Target) -> bool:
     symmetry, variables = target.symmetry, target.structure.variables
     moving = [name for name in symmetry.names if name in target.names]
     few = factorial(target.mixture.count) <= MAX_NUMBERINGS
-    summable = (
-        symmetry.same_likelihood and few and not any(variables[n].restriction for n in moving)
-    )
-    if not moving or not (symmetry.exchangeable or summable):
-        return None
+    free = not any(variables[name].restriction for name in moving)
+    return bool(moving) and (symmetry.exchangeable or (symmetry.same_likelihood and few and free))
+
+
+def _fold(target: Target, mode: Mode, rng: np.random.Generator) -> Folded:
     around = mode.location + rng.standard_normal((200, target.dimension)) @ mode.factor.T
-    return Folded(target, Pivot.fit(symmetry, target.values(around), target.weighing))
+    return Folded(target, Pivot.fit(target.symmetry, target.values(around), target.weighing))
 
 
 def _modes(
@@ -115,12 +138,21 @@ def _modes(
 ) -> tuple[Target | Folded, list[Mode]] | None:
     values = select(starts.values, ~starts.short)
     vectors = target.vectors(values)
-    modes = find_modes(target, vectors[target(vectors).argmax()])
+    first = vectors[evaluate(target, vectors).argmax()][None]
+    if target.symmetry.exchangeable and _folds(target):
+        alone = target.values(first)
+        first = target.vectors(
+            Pivot.fit(target.symmetry, alone, target.weighing).standardise(alone)
+        )
+    modes = find_modes(target, first)
     if not modes or not _is_regular(target, starts, modes[0]):
         return None
     best, count = target.values(modes[0].location[None]), target.mixture.count
-    if folded := _fold(target, modes[0], rng):
-        modes = find_modes(folded, target.vectors(folded.pivot.standardise(best)))
+    if folded := _fold(target, modes[0], rng) if _folds(target) else None:
+        if target.symmetry.exchangeable and folded.pivot.is_standard(best).all():
+            modes = [replace(modes[0], log_density=folded(modes[0].location[None]).item())]
+        else:
+            modes = find_modes(folded, target.vectors(folded.pivot.standardise(best)))
         vectors = target.vectors(folded.pivot.standardise(values))
     elif target.symmetry.names and target.symmetry.ordered is None:
         if factorial(count) > 6 * MAX_NUMBERINGS:
@@ -129,6 +161,8 @@ def _modes(
         copies = {name: np.repeat(array, orders.shape[1], -1) for name, array in best.items()}
         vectors = np.concatenate([vectors, target.vectors(target.symmetry.permute(copies, orders))])
     density = folded or target
+    if modes and _has_free_form(target):
+        modes = distinct(modes + search_modes(density, modes[0].location[None], rng))
     found = modes and _climb_all(density, vectors, modes)
     return (density, found) if found else None
 
@@ -141,12 +175,12 @@ def sample_independently(
     progress: Callable[[int], object],
 ) -> Draws | None:
     """None unless every component is well filled, and the proposal's weights are even."""
-    mixture, dimension = target.mixture, target.dimension
-    least_price = dimension / 2 * np.log(mixture.rows) / mixture.count
-    if dimension > MAX_DIMENSION or starts.short.all() or starts.gap < MARGIN + least_price:
+    if not _is_promising(target, starts):
         return None
     try:
-        if (found := _modes(target, starts, rng)) is None:
+        with np.errstate(all="ignore"):
+            found = _modes(target, starts, rng)
+        if found is None:
             return None
         density, modes = found
         proposal = fit_proposal(density, modes[0].location[None], rng, modes=modes)
@@ -161,7 +195,7 @@ def sample_independently(
         raise KeyboardInterrupt
     if not chains.reliable:
         return None
-    vectors = chains.points.reshape(-1, dimension)
+    vectors = chains.points.reshape(-1, target.dimension)
     values = density.unfold(vectors, rng) if isinstance(density, Folded) else target.values(vectors)
     stats = {"marginal_logp": chains.log_density, "accepted": chains.accepted}
     evidence = chains.log_evidence, chains.log_evidence_error

@@ -19,7 +19,7 @@ from conjugacy.algebra.steps import Domain
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.mixtures import FiniteMixture
 from conjugacy.messages import densities
-from conjugacy.messages.factors import Factor, Piece
+from conjugacy.messages.factors import Argument, Factor, Piece
 from conjugacy.mixtures.passes import Scatter
 
 type Values = Mapping[str, np.ndarray]
@@ -181,7 +181,8 @@ class Summarised(Likelihood):
         """The likelihood given the labels, with any statistics that are already reduced."""
         counts = self.statistic("<counts>", (self.mixture.count,))
         weights = densities.log(self.mixture.links(self.mixture.weights))
-        return [(self.factor("<weights>", Piece(counts * weights)), None)]
+        piece = Piece(counts * weights, arguments=(Argument("counts", counts, None),))
+        return [(self.factor("<weights>", piece), None)]
 
     def given(self, statistics: passes.ComponentStatistics) -> dict[str, np.ndarray]:
         """The values of the unknowns that `factors` adds."""

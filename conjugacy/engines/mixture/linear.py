@@ -57,16 +57,18 @@ def _coefficients(
         ids, codes = distinct(stack_ids([ids.reshape(coefficient.size, -1)]))
     # A monomial for each row is a regression, and summarises nothing.
     too_many = len(ids) > min(MAX_MONOMIALS, 8 * part.owner.size // mixture.rows + 64)
-    if too_many or len(ids) * mixture.rows > MAX_ENTRIES or not np.isfinite(coefficient).all():
+    if too_many or len(ids) * mixture.rows > MAX_ENTRIES:
         return None
     cells = codes.reshape(-1, width) * mixture.rows + part.owner.reshape(-1, 1)
     sums = np.bincount(cells.ravel(), coefficient.ravel(), len(ids) * mixture.rows)
+    if not (np.isfinite(sums) | ((sums == -np.inf) & ~ids.any(1).repeat(mixture.rows))).all():
+        return None
     monomials = Monomials(table, table.new_ids(factor, layout.sizes)[ids])
     return ids, monomials, sums.reshape(len(ids), mixture.rows)
 
 
 class LinearLikelihood(Summarised):
-    """`excluded` lists (component, column) where the column marks rows that a point mass misses."""
+    """`excluded` lists (component, column) where the column marks rows that it cannot produce."""
 
     @classmethod
     def of(cls, mixture: FiniteMixture) -> Self | None:
@@ -86,10 +88,13 @@ class LinearLikelihood(Summarised):
                 continue
             with np.errstate(all="ignore"):
                 piece = part.piece(k)
-                found = piece and _coefficients(mixture, part, piece)
+                found = None if piece is None else _coefficients(mixture, part, piece)
             if piece is None or found is None:
                 return None
             ids, monomials, sums = found
+            if (impossible := np.isinf(sums)).any():  # as under a rate of 0
+                excluded.append((k, column_of(impossible.any(0))))
+                sums[impossible] = 0
             constant = (sums == sums[:, :1]).all(1)
             column = [-1 if same else column_of(t) for same, t in zip(constant, sums, strict=True)]
             scale = np.where(constant, sums[:, 0], 1.0)

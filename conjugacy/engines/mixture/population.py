@@ -1,4 +1,4 @@
-"""Many walkers at once, for posteriors that no one proposal fits: overlap, few rows, empty components.
+"""Many walkers at once, where no one proposal fits: overlap, few rows, empty components.
 
 A sweep draws the labels and each parameter given them, and then moves with the labels summed out:
 a swap of components, a draw from a fitted proposal, and a step along the difference of two past
@@ -8,10 +8,12 @@ and the first whose walkers agree supplies the draws.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
+from conjugacy.engines.mixture.births import Births
 from conjugacy.engines.mixture.conditionals import GRID, Conditionals
 from conjugacy.engines.mixture.labelling import Pivot
 from conjugacy.engines.mixture.likelihood import Summarised, Values, select
@@ -60,6 +62,13 @@ class Stage:
 
 
 class Population:
+    """`totals` are the walkers' log likelihoods; `density` is the target's at their `vectors`."""
+
+    vectors: np.ndarray
+    density: np.ndarray
+    movable: np.ndarray
+    moved: np.ndarray
+
     def __init__(
         self, target: Target, conditionals: Conditionals, walkers: int, rng: np.random.Generator
     ) -> None:
@@ -75,6 +84,7 @@ class Population:
     def place(self, values: Values) -> None:
         self.values = dict(values)
         self.totals = self.target.likelihood.total(values, self.walkers)
+        self._births = Births.of(self.target, values)
 
     def _standard(self, values: Values) -> dict[str, np.ndarray]:
         return self.pivot.standardise(values) if self.pivot else dict(values)
@@ -127,13 +137,24 @@ class Population:
         proposed = self.vectors + scale[:, None] * (first - second)
         return self._decide(proposed, self._density(proposed)[0], np.zeros(1))
 
+    def _reweigh(self, births: Births) -> None:
+        proposed, ratio = births.propose(self.values, self.rng)
+        totals = self.target.likelihood.total(proposed, self.walkers)
+        accepted = ratio + totals - self.totals > -self.rng.standard_exponential(self.walkers)
+        self.values = choose(accepted, proposed, self.values)
+        self.totals = np.where(accepted, totals, self.totals)
+
     def sweep(self, adapt: bool) -> None:
         target, walkers = self.target, self.walkers
         drawn = self.conditionals.update(self.values, walkers, self.rng, adapt)
         totals = target.likelihood.total(drawn, walkers)
         valid = np.isfinite(totals)  # but for a drawn matrix that is singular to rounding
-        self.values = self._standard(choose(valid, drawn, self.values))
+        self.values = choose(valid, drawn, self.values)
         self.totals = np.where(valid, totals, self.totals)
+        if self._births is not None:
+            for _ in range(TRIES):
+                self._reweigh(self._births)
+        self.values = self._standard(self.values)
         self.vectors = target.vectors(self.values)
         self.density = self.totals + target.log_prior(self.vectors)
         self.movable = np.isfinite(self.density) & target.interior(self.values, walkers)
@@ -147,7 +168,8 @@ class Population:
                 self.totals = np.where(self.moved, totals, self.totals)
 
     def run(self, kept: int, thin: int, adapt: bool, progress: Callable[[int], object]) -> Stage:
-        rows, self._rates = [], {}
+        rows: list[tuple[Any, ...]] = []
+        self._rates = {}
         for _ in range(kept):
             for _ in range(thin):
                 self.sweep(adapt)
@@ -196,6 +218,8 @@ class Population:
         passes = 4 + self._swaps + len(self.moves) + (TRIES - 1) * (self._jump in self.moves)
         passes += GRID * sum(len(w.steps) for w in conditionals.walks if w.likelihood)
         calls = 3 + conditionals.calls + 2 * (self._swaps + len(self.moves))
+        births = TRIES * (self._births is not None)
+        passes, calls = passes + births, calls + births
         return CALL_COST * calls + self.walkers * (passes * likelihood.cost + 2e-6 * calls)
 
 
@@ -246,8 +270,8 @@ def sample_population(
         population.learn(stage, first=False)
         affordable = max(budget / population.cost, kept)
         # Growth is bounded, so that the stages before are always a fair warm-up.
-        length = min(length * min(1.25 * max(wanted / effective, 1), 5), affordable)
-        thin = int(np.ceil(length / kept))
+        growth = min(1.25 * max(wanted / effective, 1), 5)
+        thin = int(np.ceil(min(length * growth, affordable) / kept))
         stage = population.run(kept, thin, False, progress)
         length, budget = kept * thin, budget - kept * thin * population.cost
         effective, means = stage.agreement()

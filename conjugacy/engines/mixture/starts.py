@@ -141,9 +141,12 @@ def find_starts(
     restarts = 4 * int(np.clip(target.mixture.count, 2, 12))
     given = _partitions(likelihood, restarts, anonymous, rng)
     count = given[OFF].shape[1]
-    initial = target.values(np.tile(target.coordinates.start(initvals), (count, 1)))
-    found = conditionals.start(initial | given, count, rng)
     last = np.arange(count) == restarts - 1
+    start = np.tile(target.coordinates.start(initvals), (count, 1))
+    jittered = start + rng.uniform(-1, 1, start.shape)
+    usable = ~last & np.isfinite(target.log_prior(jittered))
+    initial = target.values(np.where(usable[:, None], jittered, start))
+    found = conditionals.start(initial | given, count, rng)
     values = choose(last, initial, {name: found[name] for name in target.names})
     values[OFF] = found[OFF]
 

@@ -61,7 +61,7 @@ def keep(structure: Factorization, factors: Collection[str]) -> Factorization:
 
 @dataclass(frozen=True)
 class Parameters:
-    """Every free variable but the labels and the `forward` ones, with all factors but the mixture's."""
+    """The free variables but the labels and `forward` ones, with all factors but the mixture's."""
 
     names: list[str]
     forward: list[str]
