@@ -19,7 +19,9 @@ def plot_clusters(
     colours = to_rgba_array([f"C{k}" for k in range(len(weights))])
     figure = Figure(figsize=(6, 4.8), layout="constrained")
     axes = figure.add_subplot(xlabel=points.columns[0], ylabel=points.columns[1])
-    axes.scatter(*x.T, s=12, c=(special.softmax(scores, 1) @ colours).clip(0, 1), alpha=0.6, lw=0)
+    axes.scatter(
+        x[:, 0], x[:, 1], s=12, c=(special.softmax(scores, 1) @ colours).clip(0, 1), alpha=0.6, lw=0
+    )
     angles = np.linspace(0, 2 * np.pi, 200)
     circle = np.array([np.cos(angles), np.sin(angles)])
     for k, (mean, root) in enumerate(zip(means, np.linalg.cholesky(covariances), strict=True)):

@@ -35,7 +35,7 @@ def build(data: pd.DataFrame, components: int = 2, alpha: float = 2.0) -> pm.Mod
 
 
 def report(data: pd.DataFrame, model: pm.Model, draws: xr.DataTree) -> dict[str, Any]:
-    posterior = draws["posterior"]
+    posterior = draws["posterior"].dataset
     weights, means = (posterior[name].values.mean((0, 1)) for name in ("pi", "mu"))
     covariances = np.linalg.inv(posterior["precision"].values).mean((0, 1))
     return {"clusters": plot_clusters(data[AXES], weights, means, covariances)}

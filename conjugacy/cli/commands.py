@@ -1,5 +1,6 @@
 """The subcommands. Each says its result, records it for JSON, and returns an exit code."""
 
+import logging
 import warnings
 from argparse import Namespace
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.inference.explanation import explain
+from conjugacy.inference.progress import log
 from conjugacy.inference.trees import Labels
 from conjugacy.streams.storage import is_saved
 
@@ -53,7 +55,7 @@ class Job:
         if solution.closed_form is not None:
             self.console.say(solution.closed_form)
         else:
-            self.console.say(explain(problem.model, data=problem.statistics))
+            self.console.say(explain(problem.model, data=problem.statistics).headline)
         return solution
 
     def compare(self, problem: Problem, columns: Mapping[str, Mapping[str, Moments]]) -> None:
@@ -174,5 +176,10 @@ COMMANDS = {
 
 def perform(script: Script, arguments: Namespace, console: Console) -> Status:
     job = Job(script, arguments, console)
-    with job.sources.named_in_errors():
-        return COMMANDS[arguments.command](job)
+    level = log.level
+    log.setLevel(logging.WARNING)  # the method is part of the result here
+    try:
+        with job.sources.named_in_errors():
+            return COMMANDS[arguments.command](job)
+    finally:
+        log.setLevel(level)

@@ -33,7 +33,7 @@ class Moments:
 
     @classmethod
     def of_draws(cls, draws: xr.DataTree, name: str) -> "Moments":
-        values = draws["posterior"][name].values.astype(float)
+        values = np.asarray(draws["posterior"][name], float)
         return cls(values.mean((0, 1)), values.std((0, 1)), exact=False)
 
     def to_dict(self) -> dict[str, Any]:
