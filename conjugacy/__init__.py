@@ -20,6 +20,9 @@ __version__ = "0.1.0"
 # Loaded on first use, so that the toolkit does not pay for importing PyMC or scikit-learn.
 _HOMES = {
     "exponential_family": "families",
+    "ExponentialFamily": "graph.distributions",
+    "ConjugatePrior": "graph.distributions",
+    "InverseWishart": "graph.distributions",
     "maxent": "maximum_entropy",
     "GaussianMixture": "mixtures.estimator",
     "posterior": "inference.exact",

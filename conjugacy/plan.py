@@ -9,6 +9,7 @@ from conjugacy.algebra.steps import Step
 from conjugacy.errors import NotConjugateError
 from conjugacy.messages.conjugates import Conjugate, conjugate_for
 from conjugacy.messages.factors import Factor, Quadratic, Support, Variable
+from conjugacy.messages.natural import natural_conjugate
 
 type Chain = tuple[Step, ...]
 
@@ -124,6 +125,8 @@ def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
         return None
     if usage.in_residual is None:
         found = conjugate_for(variable.support, usage.statistics.keys(), usage.floored)
+        if found is None and not usage.floored:
+            found = natural_conjugate(variable.support, usage.statistics.keys())
         if found is not None:
             return found
     seen = defaultdict(list)
@@ -163,7 +166,8 @@ def make_plan(
         more = _leaves(*without(forward))
         if plan.closed_form or not more or integrate is not None:
             return plan
-        forward.update(more)
+        # The others stay as long as they can: what is drawn from them then has a law.
+        forward.update([name for name in more if name in plan.remainder] or more)
 
 
 def _choose(

@@ -10,6 +10,7 @@ import numpy as np
 from conjugacy import families
 from conjugacy.algebra.expressions import Known, Layout
 from conjugacy.engines.link_laws import LinkLaws, as_rate, by_groups, exponential_of
+from conjugacy.engines.predictive_natural import of_family
 from conjugacy.engines.predictive_vectors import categories, mv_normal
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law, compound, compound_counts
@@ -122,6 +123,8 @@ def predictive_law(links: LinkLaws, factor: Factor, data: Binding, shape: Shape)
         return mv_normal(links, piece, data, shape, rv.owner.op.dist_params(rv.owner)[1])
     if name in ("Categorical", "Multinomial"):
         return categories(links, piece, data, shape)
+    if name == "ExponentialFamily":
+        return of_family(links, rv.owner.op.family, piece.arguments[1].expression, data, shape)
     if name != "Censored":
         return _elementwise(links, name, piece.arguments[1:], data, shape)
     *arguments, upper = piece.arguments[1:]

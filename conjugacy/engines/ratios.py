@@ -17,6 +17,7 @@ from conjugacy.engines.conjugate import ConjugateBlock
 from conjugacy.engines.link_laws import LinkLaws, Terms
 from conjugacy.engines.table import Table
 from conjugacy.errors import NotConjugateError
+from conjugacy.messages.natural import NaturalConjugate
 
 CHUNK_VALUES = 1_000_000
 CANCELLED = 1e-6  # a difference this small, beside its terms, has too few digits left
@@ -141,7 +142,9 @@ class Touches:
         """For each row, how much the log normaliser grows when its entries take these values."""
         sent, pairs = self.sent, np.arange(len(self.row))
         codes = pairs
-        if self.block.family.core:  # such normalisers are costly, and rows of labels repeat
+        family = self.block.family
+        numerical = isinstance(family, NaturalConjugate) and family.shares_grids
+        if family.core or numerical:  # such normalisers are costly, and discrete rows repeat
             weights = np.random.default_rng(0).uniform(1, 2, sent.shape[1])[sent.col]
             keys = np.bincount(sent.row, weights * sent.data, len(pairs))
             codes, pairs = group_codes(
@@ -153,7 +156,11 @@ class Touches:
             chosen = pairs[start : start + step]
             flat, entries = self.base[self.element[chosen]], matrix[chosen].tocoo()
             flat[entries.row, entries.col] = coefficients[entries.data - 1]
-            after[start : start + step] = _log_normalizers(self.block, flat)
+            after[start : start + step] = (
+                family.log_normalizers_near(self.base, self.element[chosen], flat)  # type: ignore[attr-defined]
+                if numerical
+                else _log_normalizers(self.block, flat)
+            )
         before = _log_normalizers(self.block, self.base)[self.element]
         return np.bincount(self.row, after[codes] - before, self.count)
 

@@ -22,7 +22,14 @@ from conjugacy.families.arrays import (
     unpack,
 )
 from conjugacy.families.categorical import Categorical, Categories
+from conjugacy.families.compound import BetaPrime, MvStudentT
+from conjugacy.families.compound_counts import (
+    BetaBinomial,
+    BetaNegativeBinomial,
+    DirichletMultinomial,
+)
 from conjugacy.families.counts import Bernoulli, NegativeBinomial, Poisson, Successes, Waiting
+from conjugacy.families.derived import Exponentiated, Shifted
 from conjugacy.families.family import Family
 from conjugacy.families.gaussian import LocationScale, MvNormal, Normal
 from conjugacy.families.law import Law
@@ -123,7 +130,11 @@ class LogOdds(Equivalent):
 
     def predictive(self) -> Law | None:
         kind = self.family.kind
-        return kind(self.ordinary()["p"].mean()) if kind in (Bernoulli, Categorical) else None
+        if kind in (Bernoulli, Categorical):
+            return kind(self.ordinary()["p"].mean())
+        if issubclass(kind, Successes):
+            return BetaBinomial(self.n, self.a[..., 1], self.a[..., 0])
+        return DirichletMultinomial(self.n, self.a)
 
 
 class LogFailure(Equivalent):
@@ -159,6 +170,10 @@ class LogFailure(Equivalent):
 
     def ppf(self, q: Array) -> Array:
         return np.log(Beta(self.a, self.b).ppf(q))
+
+    def predictive(self) -> Law:
+        failures = BetaNegativeBinomial(self.n, self.b[..., 0], self.a[..., 0])
+        return Shifted(failures, start) if (start := self.family.kind.start) else failures
 
 
 class LogRate(Equivalent):
@@ -229,6 +244,14 @@ class NegativeRate(Equivalent):
 
     def ppf(self, q: Array) -> Array:
         return -special.gammainccinv(self.a, q) / self.b
+
+    def predictive(self) -> Law | None:
+        shape, rate, kind = self.a[..., 0], self.b[..., 0], self.family.kind
+        if issubclass(kind, Exponential | Gamma):
+            return BetaPrime(self.power, shape, rate)
+        if issubclass(kind, Normal):
+            return StudentT(2 * shape, self.family.mu, np.sqrt(rate / (2 * shape)))
+        return None
 
 
 class ScaledMean(Equivalent):
@@ -326,7 +349,11 @@ class NormalWishart(Equivalent):
         return join(linear, pack_precision(precision))
 
     def predictive(self) -> Law | None:
-        return self._student(1 + 1 / self.count)[..., 0] if self.family.kind is Normal else None
+        if self.family.kind is MvNormal:
+            inflation = ((1 + 1 / self.count) / (self.count + 3))[..., None]
+            return MvStudentT(self.lambda2 + 3, self.m, self.psi * inflation)
+        student = self._student(1 + 1 / self.count)[..., 0]
+        return student if self.family.kind is Normal else Exponentiated(student)
 
 
 EQUIVALENTS: dict[Any, type[Equivalent]] = {  # the first whose classes match is used

@@ -1,5 +1,6 @@
 """The conjugate prior p(η | λ) ∝ h₀(η) exp(λ₁ · η - λ₂ a(η)) of any exponential family."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Self
@@ -17,6 +18,15 @@ from conjugacy.families.predictive import Predictive
 from conjugacy.families.prior_integral import PriorIntegral, flat_mode, log_kernel
 from conjugacy.families.support import REAL
 from conjugacy.families.terms import Vectorized
+
+
+def vectorized_base(log_base: Any, k: int) -> Vectorized:
+    """A user's log h₀, as a function from (n, k) to (n, 1)."""
+    examples = -np.exp(np.sin(np.arange(13.0 * k))).reshape(13, -1)
+    function = Vectorized(log_base, examples, "log_base")
+    if function.width != 1:
+        raise InvalidInputError("log_base must give one number for each eta.")
+    return function
 
 
 class ConjugateLaw(Law):
@@ -56,7 +66,7 @@ class ConjugateLaw(Law):
         self.lambda2 = np.broadcast_to(second, self.batch_shape)[()]
         form = equivalent_of(self.family) if log_base is None else None
         self._named = form(self.family, self.lambda1, self.lambda2) if form else None
-        self._integrals: dict[Shape, PriorIntegral] = {}
+        self._integrals: dict[tuple[Any, ...], PriorIntegral] = {}
         self._require_proper()
 
     def _require_proper(self) -> None:
@@ -64,7 +74,7 @@ class ConjugateLaw(Law):
         if self._named is not None:
             improper, reason = ~self._named.proper, f"it needs {self._named.condition}."
         else:
-            for index in np.ndindex(self.batch_shape):
+            for index in self._distinct().values():
                 lambda1, lambda2 = self.lambda1[index], float(self.lambda2[index])
                 try:
                     by_theorem = self.log_base is None and lambda2 > 0
@@ -100,7 +110,9 @@ class ConjugateLaw(Law):
 
     def __getitem__(self, index: Any) -> Self:
         lambda1 = self.lambda1[(*np.index_exp[index], slice(None))]
-        return type(self)(self._family_at(index), lambda1, self.lambda2[index], self.log_base)
+        part = type(self)(self._family_at(index), lambda1, self.lambda2[index], self.log_base)
+        part._integrals = self._integrals
+        return part
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -125,28 +137,35 @@ class ConjugateLaw(Law):
 
     @cached_property
     def _vectorized_base(self) -> Vectorized:
-        examples = -np.exp(np.sin(np.arange(13.0 * self.event_shape[0]))).reshape(13, -1)
-        function = Vectorized(self.log_base, examples, "log_base")
-        if function.width != 1:
-            raise InvalidInputError("log_base must give one number for each eta.")
-        return function
+        return vectorized_base(self.log_base, self.event_shape[0])
 
     def _log_h0(self, eta: Array) -> Array:
         return self._vectorized_base(eta.reshape(-1, eta.shape[-1])).reshape(eta.shape[:-1])
 
+    def _key(self, index: Shape) -> tuple[Any, ...]:
+        return self._family_at(index), self.lambda1[index].tobytes(), float(self.lambda2[index])
+
+    def _distinct(self) -> dict[tuple[Any, ...], Shape]:
+        """The first place in the batch of each different prior."""
+        found: dict[tuple[Any, ...], Shape] = {}
+        for index in np.ndindex(self.batch_shape):
+            found.setdefault(self._key(index), index)
+        return found
+
     def integral(self, index: Shape = ()) -> PriorIntegral:
         """The numerical form of one prior of the batch."""
-        if index not in self._integrals:
-            self._integrals[index] = PriorIntegral(
+        if (key := self._key(index)) not in self._integrals:
+            self._integrals[key] = PriorIntegral(
                 self._family_at(index),
                 self.lambda1[index],
                 self.lambda2[index],
                 self.log_base and self._log_h0,
             )
-        return self._integrals[index]
+        return self._integrals[key]
 
     def _each(self, read: Callable[[PriorIntegral], Array]) -> Array:
-        values = np.array([read(self.integral(index)) for index in np.ndindex(self.batch_shape)])
+        found = {key: read(self.integral(index)) for key, index in self._distinct().items()}
+        values = np.array([found[self._key(index)] for index in np.ndindex(self.batch_shape)])
         return values.reshape(self.batch_shape + values.shape[1:])[()]
 
     # Bayes' rule.
@@ -248,5 +267,12 @@ class ConjugateLaw(Law):
         if self._named is not None:
             return self._named.draw(shape, rng)
         n = int(np.prod(shape[: len(shape) - len(self.batch_shape)]))
-        draws = self._each(lambda integral: integral.draw(n, rng))
-        return np.moveaxis(draws, -2, 0).reshape(shape + self.event_shape)
+        keys = [self._key(index) for index in np.ndindex(self.batch_shape)]
+        counts, pools = Counter(keys), {}
+        for key, index in self._distinct().items():
+            pool = self.integral(index).draw(n * counts[key], rng)
+            pools[key] = iter(pool.reshape(counts[key], n, *self.event_shape))
+        draws = np.array([next(pools[key]) for key in keys]).reshape(
+            len(keys), n, *self.event_shape
+        )
+        return draws.swapaxes(0, 1).reshape(shape + self.event_shape)

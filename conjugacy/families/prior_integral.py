@@ -15,8 +15,9 @@ from conjugacy.errors import (
     InfeasibleError,
     NoMaximizerError,
 )
-from conjugacy.families.arrays import Array, cholesky, diagonal, invert, outer, quiet
+from conjugacy.families.arrays import Array, cholesky, invert, outer, quiet
 from conjugacy.families.custom import CustomFamily
+from conjugacy.families.domain import natural_bounds, some_natural
 from conjugacy.families.family import Family
 from conjugacy.families.matching import whitener_of
 from conjugacy.families.measure import exponents
@@ -80,8 +81,8 @@ class PriorIntegral:
                 f"normalisation takes at most {MAX_DIMENSION}. Sample it by MCMC."
             )
         mode = flat_mode(family, lambda1, lambda2) if log_base is None and lambda2 > 0 else None
-        self.anchor = self._some_natural() if mode is None else mode
-        self.bounds, self.signs = self._find_bounds()
+        self.anchor = some_natural(family) if mode is None else mode
+        self.bounds, self.signs = natural_bounds(family, self.anchor)
         centre = self._to_v(self.anchor) if mode is not None else self._find_mode()
         self._whiten(self._to_eta(centre), guess=mode is None)
         if mode is None:
@@ -104,38 +105,6 @@ class PriorIntegral:
             self.covariance = np.eye(self.k)
         self.centre, self.magnitude = self._to_v(eta), np.abs(self.lambda1 * eta).sum()
         self._rules: dict[int, Quadrature] = {0: self._integrate(0)}
-
-    def _some_natural(self) -> Array:
-        if isinstance(self.family, CustomFamily):
-            return self.family.start
-        candidates = np.array(list(product((0.0, -1.0, -4.0), repeat=self.k)))
-        return candidates[self.family.in_domain(candidates).argmax()]
-
-    def _find_bounds(self) -> tuple[Array, Array]:
-        """Each entry's bound, and the side of it that the domain is on; 0 where there is none."""
-        bounds, signs = np.zeros(self.k), np.zeros(self.k)
-        spread = np.nan_to_num(np.sqrt(diagonal(self.family.fisher_information(self.anchor))))
-        sizes = np.abs(self.anchor) + 1 / np.where(spread > 0, spread, 1)
-        for j in range(self.k):
-
-            def inside(values: Array, others: Array = self.anchor, j: int = j) -> Array:
-                points = np.where(np.arange(self.k) == j, values[:, None], others)
-                return self.family.in_domain(points)
-
-            ends = self.anchor[j] + np.array([-30, 30]) * sizes[j]
-            if (open_ends := inside(ends)).sum() != 1:
-                continue
-            good, bad = self.anchor[j], ends[~open_ends][0]
-            for _ in range(14):
-                steps = np.linspace(good, bad, 17)
-                first_bad = max(int(inside(steps).argmin()), 1)
-                good, bad = steps[first_bad - 1], steps[first_bad]
-            # The bound must be the same wherever the other entries are.
-            moves = np.array(list(product((-30, -0.5, 0, 0.5, 30), repeat=self.k))) * sizes
-            beyond = np.full(len(moves), bad + 1e-3 * (bad - self.anchor[j]))
-            if not inside(beyond, self.anchor + moves).any():
-                bounds[j], signs[j] = bad, np.sign(self.anchor[j] - bad)
-        return bounds, signs
 
     def _to_v(self, eta: Array) -> Array:
         distance = np.maximum(self.signs * (eta - self.bounds), 0)
@@ -215,14 +184,18 @@ class PriorIntegral:
         return kernels(eta, partition)
 
     @quiet
-    def _integrate(self, first: int, statistics: Array = None) -> Quadrature:
+    def _integrate(self, first: int, statistics: Array = None, count: float = 1) -> Quadrature:
         """The prior's integral, or those of the posteriors after each one row of `statistics`."""
         if statistics is None:
             half = np.array(HALF_EDGES[self.k])
             start = Grid([np.concatenate([-half[::-1], [0], half])] * self.k)
             lambda1, lambda2 = self.lambda1[None], self.lambda2
         else:
-            start, lambda1, lambda2 = self.rule().grid, self.lambda1 + statistics, self.lambda2 + 1
+            start, lambda1, lambda2 = (
+                self.rule().grid,
+                self.lambda1 + statistics,
+                self.lambda2 + count,
+            )
         known = (start, np.full(start.size, np.nan)) if statistics is None else self._partitions
 
         def evaluate(grid: Grid) -> tuple[Array, None]:
@@ -266,13 +239,13 @@ class PriorIntegral:
             self._rules[first] = self._integrate(first)
         return self._resolved(self._rules[first])
 
-    def log_normalizers_after(self, statistics: Array) -> Array:
-        """The log-normaliser after each one row of `statistics` (n, k)."""
+    def log_normalizers_after(self, statistics: Array, count: float = 1) -> Array:
+        """The log-normaliser after each of `statistics` (n, k), the sums of `count` rows."""
         length = max(2**20 // self.rule().grid.size, 1)
         totals = []
         for start in range(0, len(statistics), length):
             block = statistics[start : start + length]
-            totals.append(self._resolved(self._integrate(0, block)).log_total)
+            totals.append(self._resolved(self._integrate(0, block, count)).log_total)
         return np.concatenate([np.empty(0), *totals])
 
     @quiet

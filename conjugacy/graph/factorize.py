@@ -15,12 +15,16 @@ from pytensor.tensor.random import basic
 from conjugacy.algebra.expressions import Expression, Known
 from conjugacy.errors import NotConjugateError
 from conjugacy.graph.covariances import split_covariance
+from conjugacy.graph.distributions_links import read_natural
+from conjugacy.graph.distributions_ops import ConjugatePriorRV, ExponentialFamilyRV
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE
 from conjugacy.graph.variables import is_distribution, is_improper, is_library_class
 from conjugacy.messages import densities
 from conjugacy.messages.factors import Factor, Piece, Variable
+
+_NATURAL = (ExponentialFamilyRV, ConjugatePriorRV)
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,11 @@ def _factor(links: Links, name: str) -> Factor:
         obstacle = unnormalised = f"total_size rescales the log density of {name!r}"
     elif observed and transform is not None:
         obstacle = unnormalised = f"the observed {name!r} has a transform"
+    elif isinstance(op, ConjugatePriorRV) and not op.prior.has_normalizer:
+        obstacle = unnormalised = (
+            f"the prior of {name!r} has no named form, and {op.prior.family.n_statistics} "
+            "dimensions are too many to normalise numerically"
+        )
     elif not is_distribution(rv):
         obstacle = f"{name!r} is a function of a distribution"
     elif any(RANDOM in graph.dependencies(v) for v in _plain_parameters(rv)):
@@ -109,7 +118,7 @@ def _plain_parameters(rv: Tensor) -> list[Tensor]:
     if isinstance(op, CensoredRV | RandomWalkRV):
         inner = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
         return [parameter for v in inner for parameter in _plain_parameters(v)]
-    return list(op.dist_params(rv.owner)) if type(op) in DENSITIES else []
+    return list(op.dist_params(rv.owner)) if type(op) in (*DENSITIES, *_NATURAL) else []
 
 
 def read_distribution(
@@ -129,6 +138,8 @@ def read_distribution(
         if all(type(law.owner.op) is basic.NormalRV for law in laws):
             start, step = ([links(v) for v in _plain_parameters(law)] for law in laws)
             return densities.random_walk(value, start, step)
+    if type(op) in _NATURAL:
+        return [read_natural(links, node, value)]
     if type(op) not in DENSITIES:
         return [None]
     density, inputs = DENSITIES[type(op)], op.dist_params(node)

@@ -3,6 +3,7 @@
 from pymc.distributions import continuous, multivariate, timeseries
 from pytensor.tensor.random import basic
 
+from conjugacy.graph.distributions_ops import InverseWishartRV
 from conjugacy.messages import densities
 from conjugacy.messages.densities import Density
 from conjugacy.messages.factors import Support
@@ -33,6 +34,7 @@ DENSITIES: dict[type, Density] = {
     continuous.WeibullBetaRV: densities.weibull,
     multivariate.WishartRV: densities.wishart,
     multivariate.ZeroSumNormalRV: densities.zero_sum_normal,
+    InverseWishartRV: densities.inverse_wishart,
 }
 
 # Distributions that are made of others, and their supports.

@@ -12,6 +12,7 @@ from pytensor.tensor.random.basic import UniformRV
 from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy.algebra.steps import Domain
+from conjugacy.graph.distributions_ops import ConjugatePriorRV
 from conjugacy.graph.interpreter import run
 from conjugacy.graph.model import NOTHING, ModelGraph, lower, unwrap
 from conjugacy.graph.registry import DENSITIES, VIEWS
@@ -116,6 +117,7 @@ def describe_variable(graph: ModelGraph, name: str) -> Variable:
     if transform is not None and not _is_default(graph, transform, rv):
         restriction = getattr(transform, "name", None) or type(transform).__name__
     drawable = isinstance(op, (RandomVariable, *_DRAWN_BY_PARTS)) and is_library_class(op)
+    drawable &= not isinstance(op, ConjugatePriorRV) or op.prior.has_normalizer
     return Variable(
         name,
         support,

@@ -86,7 +86,7 @@ def _gamma(exponent: float) -> Conjugate:
 
 def _wishart(inverted: bool) -> Conjugate:
     def parameters(log_det: np.ndarray, matrix: np.ndarray) -> Arrays:
-        size, rate = matrix.shape[-1], -(matrix + matrix.mT)
+        size, rate = matrix.shape[-1], 0.0 - (matrix + matrix.mT)
         nu = (2 * log_det[..., 0, 0] + size + 1) * (-1 if inverted else 1)
         proper = (nu > size - 1) & np.isfinite(matrices.cholesky(rate)).all((-2, -1))
         scale = rate if inverted else matrices.inverse(rate)
