@@ -142,7 +142,7 @@ class Comparison:
             raise UnreliableError("the density costs too much to evaluate")
         if not dimension:
             return Nodes(np.empty((1, 0)), np.ones(1), np.inf)
-        nodes = integrate(marginal, fit_marginal(marginal, self.rng))
+        nodes = integrate(marginal, fit_marginal(marginal, self.rng), self.draws.count)
         if marginal.rounding_error(nodes.resample(64, self.rng)) > TOLERATED_ERROR:
             raise UnreliableError("the marginal density loses too many digits")
         numerical.against_nodes(nodes, self.rng)

@@ -4,6 +4,7 @@ Exchangeable components may come in any numbering, and a sampler that sorts them
 one's conditional. So every comparison first renumbers the draws by a rule that it can allow for.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, permutations
@@ -15,19 +16,21 @@ from scipy.special import softmax
 from conjugacy import mixtures as passes
 from conjugacy.checking import conditionals
 from conjugacy.checking.draws import Draws
-from conjugacy.checking.remainders import QUADRATURE_COST, Numerical, integrate
+from conjugacy.checking.marginals import PREFERRED_REFERENCE, describe_sample
+from conjugacy.checking.remainders import QUADRATURE_COST, ROUNDED, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
 from conjugacy.engines.mixture import likelihood_of
 from conjugacy.engines.mixture.conditionals import Conditionals, GivenLabels
 from conjugacy.engines.mixture.labelling import Pivot
 from conjugacy.engines.mixture.likelihood import Summarised, select
 from conjugacy.engines.mixture.starts import find_starts
-from conjugacy.engines.mixture.target import Parameters, Target
+from conjugacy.engines.mixture.target import LIMITS, Parameters, Target
 from conjugacy.graph.factorize import factorize
 from conjugacy.graph.mixture_symmetry import find_symmetry
 from conjugacy.graph.mixtures import FiniteMixture
 from conjugacy.inference.inputs import Inputs
 from conjugacy.inference.remainder import UnreliableError
+from conjugacy.inference.runs import listed
 from conjugacy.sampler import NoDecayError, find_modes, fit_proposal
 from conjugacy.sampler.integration import MAX_DIMENSION as MAX_INTEGRATED
 
@@ -36,6 +39,7 @@ MIN_LABEL_DRAWS = 200
 PRIOR_COST = 2e-7  # nominal seconds for each coordinate of a point
 MAX_NUMBERINGS = 720
 MODE_ALARMS = 1e-4
+AVERAGED = "exact conditional, averaged"
 
 
 class MixtureComparison:
@@ -105,10 +109,10 @@ class MixtureComparison:
             found, values = replace(found, **moved), self.symmetry.permute(values, order.T)
         return draws.keeping(values | likelihood.given(found))
 
-    def _conjugate(self, draws: Draws) -> set[str]:
-        """Returns the variables that were held against a named conditional."""
+    def _conjugate(self, draws: Draws) -> tuple[Draws, set[str]]:
+        """Returns the draws with their labels' statistics, and the variables that were scored."""
         if not isinstance(self.likelihood, Summarised):
-            return set()
+            return draws, set()
         free = self.symmetry.ordered
         renumber = bool(self.moving) and (self.symmetry.exchangeable or free is not None)
         draws = self._with_fresh_labels(draws, self.likelihood, renumber)
@@ -126,7 +130,7 @@ class MixtureComparison:
                 found.append(conditionals.conjugate_scores(name, branches, given, draws, self.rng))
                 covered.add(name)
         self.findings.scores += [replace(scores, link=None) for scores in found]
-        return covered
+        return draws, covered
 
     def _standard_density(self, vectors: np.ndarray) -> np.ndarray:
         """Restricted to the numbering in which the draws were put."""
@@ -174,36 +178,63 @@ class MixtureComparison:
                 f"the draws sit in a minor mode; another has about exp({gain:.0f}) times its mass"
             )
 
+    def _off_the_edges(self, draws: Draws) -> tuple[Draws, list[str]]:
+        """Draws with unconstrained values, and the variables that had rounded to an edge."""
+        values, rounded = dict(draws.values), []
+        for name in self.target.names:
+            if limits := LIMITS.get(self.target.structure.variables[name].support):
+                values[name] = values[name].clip(*limits)
+                rounded += [name] if np.isin(values[name], limits).any() else []
+        return draws.keeping(values), rounded
+
     def _summed_out(self, draws: Draws, covered: set[str]) -> None:
-        target, rng = self.target, self.rng
-        cost = self.likelihood.cost + PRIOR_COST * target.dimension
-        numerical = Numerical(
-            self._standard_density, target.coordinates, cost, draws, self.findings
-        )
+        target, rng, findings = self.target, self.rng, self.findings
+        density, cost = self._standard_density, self.likelihood.cost + PRIOR_COST * target.dimension
+        draws, rounded = self._off_the_edges(draws)
+        numerical = Numerical(density, target.coordinates, cost, draws, findings)
         vectors = target.vectors(draws.thinned(200).values)
-        vectors = vectors[np.isfinite(vectors).all(1)]
-        heights = target(vectors) if len(vectors) else np.empty(0)
+        heights = target(vectors)
+        regular = not rounded and np.isfinite(heights).all()
+        if regular and target.dimension <= MAX_INTEGRATED and cost < QUADRATURE_COST:
+            starts = self._elsewhere(vectors[heights.argmax()])[:8]
+            with suppress(UnreliableError, NoDecayError):
+                nodes = integrate(density, fit_proposal(density, starts, rng), draws.count)
+                numerical.against_nodes(nodes, rng)
+                return
         rest = [name for name in target.names if name not in covered]
-        if not target.interior(draws.values, draws.count).all():
-            reason: str | None = "some draws have rounded to the edge of their support"
-        else:
-            if target.dimension <= MAX_INTEGRATED and cost < QUADRATURE_COST and len(vectors):
-                starts = self._elsewhere(vectors[heights.argmax()])[:8]
-                try:
-                    proposal = fit_proposal(self._standard_density, starts, rng)
-                    return numerical.against_nodes(integrate(self._standard_density, proposal), rng)
-                except (UnreliableError, NoDecayError):
-                    pass
-            reason = numerical.along_lines(rng, budgets=20 if rest else 2)
-        if reason is not None:
-            self.findings.unchecked |= dict.fromkeys(
-                rest, f"no conjugate conditional, and {reason}"
-            )
-        if len(vectors) and np.isfinite(heights).all():
+        failure = numerical.along_lines(rng, 20 if rest else 2, held=rounded)
+        for name in rest:
+            if reason := ROUNDED if name in rounded else failure:
+                findings.unchecked[name] = f"no conjugate conditional, and {reason}"
+        if regular:
             self._require_heaviest_mode(vectors, heights)
-        self.findings.notes.append(
-            "Not tested: whether separate modes of similar mass have their right shares."
-        )
+        findings.notes.append("Not tested: the shares of separate modes of similar mass.")
+
+    def _average_conditionals(self, labelled: Draws, covered: set[str]) -> None:
+        """Where no marginal is known, describe the mean over the draws of the conditionals."""
+        averaged, count = [], labelled.count
+        size = sum(len(labelled.labels[name]) for name in self.target.names)
+        for block in self._conditionals.blocks if covered else ():
+            names = block.plan.integrated
+            if not covered.issuperset(names) or names[0] in self.findings.exact:
+                continue
+            pieces = []
+            for _ in range(-(-min(PREFERRED_REFERENCE, LABEL_VALUES // size) // count)):
+                drawn = block.draw(labelled.values, count, self.rng)
+                values = {name: drawn[name] for name in self.target.names}
+                if self.pivot is not None:
+                    values = self.pivot.standardise(values)
+                elif self.symmetry.ordered is not None:
+                    values = self._conditionals.sort(values, self.symmetry.ordered)
+                pieces.append(values)
+            for name in names if pieces else ():
+                sample = np.concatenate([rows(piece[name]) for piece in pieces], axis=1)
+                self.findings.exact[name] = replace(describe_sample(sample), kind=AVERAGED)
+                averaged.append(name)
+        if averaged:
+            self.findings.notes.append(
+                f"The exact moments of {listed(averaged)} average conditionals over the draws."
+            )
 
     def run(self, draws: Draws) -> Draws:
         """Returns the draws of all but the labels, in one numbering if that is free to choose."""
@@ -219,7 +250,7 @@ class MixtureComparison:
             why = f"{invalid:,} of their draws make the data impossible"
             findings.impossible[", ".join(target.names)] = why
             return draws
-        covered = self._conjugate(draws)
+        labelled, covered = self._conjugate(draws)
         if self.symmetry.exchangeable and self.moving:
             self.pivot = Pivot.fit(self.symmetry, values, target.weighing)
             # A predicted label is still in the old numbering.
@@ -227,4 +258,5 @@ class MixtureComparison:
             draws = draws.keeping(self.pivot.standardise(kept))
             findings.notes.append("The components are exchangeable, so the draws were renumbered.")
         self._summed_out(draws, covered)
+        self._average_conditionals(labelled, covered)
         return draws

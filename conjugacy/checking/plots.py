@@ -20,7 +20,9 @@ BINS = 40
 COLUMNS = 4
 
 
-def _panel(axes: Any, values: np.ndarray, cdf: Any, mean: float, sd: float) -> None:
+def _panel(
+    axes: Any, values: np.ndarray, cdf: Any, mean: float, sd: float, kind: str = "exact"
+) -> None:
     """Both are averages over cells, so spikes and discrete laws are drawn like any other."""
     low, high = np.quantile(values, [0.002, 0.998])
     quartiles = np.quantile(values, [0.25, 0.75])
@@ -42,7 +44,7 @@ def _panel(axes: Any, values: np.ndarray, cdf: Any, mean: float, sd: float) -> N
     if cdf is not None:
         style = "o" if values.dtype.kind == "i" else "-"
         density = np.diff(cdf(fine)) / np.diff(fine)
-        axes.plot((fine[1:] + fine[:-1]) / 2, density, style, color="k", ms=3, label="exact")
+        axes.plot((fine[1:] + fine[:-1]) / 2, density, style, color="k", ms=3, label=kind)
     axes.set_yticks([])
     axes.locator_params("x", nbins=5)
     axes.spines[["left", "top", "right"]].set_visible(False)
@@ -56,7 +58,14 @@ def _panels(name: str, draws: Draws, findings: Findings) -> list[tuple[Any, ...]
         bias = np.nan_to_num(np.abs(flat.mean(1) - exact.mean) / exact.sd)
         order = np.argsort(-bias) if len(flat) > COLUMNS else range(len(flat))
         return [
-            (labels[i], flat[i], lambda x, i=i: exact.cdf(i, x), exact.mean[i], exact.sd[i])
+            (
+                labels[i],
+                flat[i],
+                lambda x, i=i: exact.cdf(i, x),
+                exact.mean[i],
+                exact.sd[i],
+                exact.kind,
+            )
             for i in order
         ]
     if not groups:
@@ -100,6 +109,6 @@ def plot_report(
     figure.suptitle(f"Draws against the exact posterior: {report.verdict}")
     if legend:
         figure.legend(
-            [*legend.values()], [*legend], loc="outside lower center", ncols=2, frameon=False
+            [*legend.values()], [*legend], loc="outside lower center", ncols=3, frameon=False
         )
     return figure

@@ -1,5 +1,6 @@
 """Score the variables that have no closed form, under a density that can be evaluated."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ MIN_LINE_DRAWS = 1_000  # draws are not thinned below this
 # In nominal seconds, so that what is done depends on no clock.
 QUADRATURE_COST = 1e-3  # at each of some 20,000 nodes
 LINE_BUDGET = 1.0
+ROUNDED = "some draws have rounded to the edge of their support"
 
 
 class Nodes(NamedTuple):
@@ -31,10 +33,12 @@ class Nodes(NamedTuple):
         return self.vectors[rng.choice(len(self.vectors), count, p=self.weights)]
 
 
-def integrate(log_density: LogDensity, proposal: Proposal) -> Nodes:
+def integrate(log_density: LogDensity, proposal: Proposal, count: int) -> Nodes:
+    """With a quarter of the error that `count` independent draws have, or as near as it can."""
     if not proposal.reliable:
         raise UnreliableError("no nodes fitted the density well enough")
-    vectors, weights, _, error = quadrature(log_density, proposal)
+    tolerance = min(0.125 / count**0.5, MAX_ERROR / 2)
+    vectors, weights, _, error = quadrature(log_density, proposal, tolerance=tolerance)
     if error > MAX_ERROR:
         raise UnreliableError("it did not converge")
     # `error` is measured on coordinates only; other functions of them gain less from the nodes.
@@ -79,9 +83,13 @@ class Numerical:
             what = names[-1], "joint law by quadrature", labels
             findings.scores.append(Scores(*what, scores, reference=nodes.worth))
 
-    def along_lines(self, rng: np.random.Generator, budgets: float) -> str | None:
-        """Returns why it could not be done within so many budgets, or None."""
-        dimension = self.coordinates.dimension
+    def along_lines(
+        self, rng: np.random.Generator, budgets: float, held: Collection[str] = ()
+    ) -> str | None:
+        """Returns why it could not be done within so many budgets, or None. `held` stay put."""
+        owners = {i: name for i, name in enumerate(self._owners) if name not in held}
+        if not (dimension := len(owners)):
+            return None
         cost = self.cost * dimension * (PLACES - 1)
         # Finding the axes takes about as long as `dimension` more draws do.
         if cost * (min(MIN_LINE_DRAWS, self.draws.count) + dimension) > budgets * LINE_BUDGET:
@@ -89,7 +97,7 @@ class Numerical:
         kept = self.draws.thinned(max(LINE_BUDGET / cost, MIN_LINE_DRAWS))
         vectors = self.coordinates.unconstrain(kept.values)
         if not np.isfinite(vectors).all():
-            return "some draws have rounded to the edge of their support"
+            return ROUNDED
         if self._possible(vectors):
-            self.findings.scores += slice_scores(self.log_density, vectors, self._owners, rng)
+            self.findings.scores += slice_scores(self.log_density, vectors, owners, rng)
         return None

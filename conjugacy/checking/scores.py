@@ -49,6 +49,7 @@ class Exact:
     mean: np.ndarray
     sd: np.ndarray
     cdf: Callable[[int, np.ndarray], np.ndarray]
+    kind: str = "exact"
 
 
 @dataclass

@@ -7,7 +7,7 @@ standard deviation merely makes it most telling. The lines follow the density's 
 ridge hides nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -33,13 +33,13 @@ def _rescaled(log_density: LogDensity, centres: np.ndarray, axes: np.ndarray) ->
     return axes
 
 
-def find_axes(log_density: LogDensity, centres: np.ndarray) -> np.ndarray:
-    """Rows along which the density is nearly independent. Row i moves coordinates 0 to i.
+def find_axes(log_density: LogDensity, centres: np.ndarray, moving: Sequence[int]) -> np.ndarray:
+    """Rows along which the density is nearly independent. Row i moves `moving[: i + 1]`.
 
     They come from the density's curvature, and not from the spread of draws that may be wrong.
     """
-    size = centres.shape[1]
-    axes = _rescaled(log_density, centres, np.diag(np.maximum(centres.std(0), 1e-6)))
+    size = len(moving)
+    axes = _rescaled(log_density, centres, np.diag(np.maximum(centres.std(0), 1e-6))[moving])
     best = centres[evaluate(log_density, centres).argmax()]
     row, column = np.tril_indices(size)
     for _ in range(2 if size > 1 else 0):
@@ -57,12 +57,15 @@ def find_axes(log_density: LogDensity, centres: np.ndarray) -> np.ndarray:
 
 
 def slice_scores(
-    log_density: LogDensity, vectors: np.ndarray, owners: Sequence[str], rng: np.random.Generator
+    log_density: LogDensity,
+    vectors: np.ndarray,
+    owners: Mapping[int, str],
+    rng: np.random.Generator,
 ) -> list[Scores]:
-    """Of draws (n, d) that all have positive density. `owners` has each coordinate's variable."""
+    """Of draws (n, d) that all have positive density. `owners` names the coordinates to move."""
     count, points = len(vectors), np.arange(len(vectors))
-    axes = find_axes(log_density, vectors[:: -(-count // PROBES)])
-    level, scores = evaluate(log_density, vectors), np.empty(vectors.shape[::-1])
+    axes = find_axes(log_density, vectors[:: -(-count // PROBES)], moving := list(owners))
+    level, scores = evaluate(log_density, vectors), np.empty((len(axes), count))
     for position, axis in enumerate(axes):
         place = rng.integers(PLACES, size=count)
         others = (place + np.arange(1, PLACES)[:, None]) % PLACES
@@ -72,11 +75,11 @@ def slice_scores(
         values[others, points] = evaluate(log_density, vectors + steps)
         scores[position] = choice_scores(softmax(values, axis=0), place, rng)
     # Moving along one axis leaves the other coordinates alone, so its score is independent of them.
-    coordinates = np.linalg.solve(axes.T, (vectors - vectors.mean(0)).T)
+    coordinates = np.linalg.solve(axes.T[moving], (vectors - vectors.mean(0)).T[moving])
     partners = (coordinates.argsort(1).argsort(1) / count - 0.5) * np.sqrt(12)
     groups = []
-    for name in dict.fromkeys(owners):
-        own = np.flatnonzero([owner == name for owner in owners])
+    for name in dict.fromkeys(owners.values()):
+        own = np.flatnonzero([owner == name for owner in owners.values()])
         labels = [name] if len(own) == 1 else [f"{name} (axis {i})" for i in range(len(own))]
         groups.append(
             Scores(name, "density along lines", labels, scores[own], partners=partners[own])

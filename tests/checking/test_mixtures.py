@@ -137,6 +137,22 @@ def test_scales_with_no_named_conditional_are_covered():
     assert "sigma" in {name for name, _ in failed_tests(report)}
 
 
+def test_weights_that_underflow_leave_the_scale_covered():
+    with pm.Model() as model:
+        w, mu = pm.Dirichlet("w", np.full(4, 0.001)), pm.Normal("mu", 1, 5, shape=4)
+        pm.NormalMixture("y", w, mu, pm.HalfNormal("sigma", 2), observed=Y + 2 * np.sign(Y))
+    draws = arrays_of(cj.sample(1000, chains=2, model=model, random_seed=9, quiet=True))
+    assert draws["w"].min() < 1e-250 and cj.check(tree(**draws), model).passed
+    assert cj.check(tree(**draws | {"sigma": 1.05 * draws["sigma"]}), model).verdict == "failed"
+
+
+def test_averaged_conditionals_describe_the_renumbered_draws(right):
+    summary = check(renumbered(right, right["w"][:, 0] > 0.6), mixture()).summary
+    expected = by_mean(right)["mu"]
+    error = 5 * expected.std(0) / np.sqrt(len(expected))
+    assert (abs(summary["exact_mean"][["mu[0]", "mu[1]"]] - expected.mean(0)) < error).all()
+
+
 def test_zero_inflation():
     counts, rng = np.array([0, 0, 0, 3, 0, 1, 4, 0, 2, 0]), np.random.default_rng(8)
     with pm.Model() as model:
