@@ -26,7 +26,7 @@ COVARIANCES = np.array([[[1.0, 0.6], [0.6, 1.0]], [[1.5, -0.5], [-0.5, 0.6]], [[
 WEIGHTS, MEANS = np.array([0.5, 0.3, 0.2]), np.array([[-2.0, -1.0], [2.0, 2.5], [2.5, -2.0]])
 
 
-def simulate(rows: int = 300, seed: int = 0) -> pd.DataFrame:
+def simulate(rows: int = 120, seed: int = 0) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
     z = rng.choice(3, rows, p=WEIGHTS)
     x = MEANS[z] + np.matvec(np.linalg.cholesky(COVARIANCES)[z], rng.normal(size=(rows, 2)))
@@ -51,7 +51,7 @@ def build(
             pm.Categorical("z_obs", pi, observed=z, dims="row")
         else:
             z = pm.Categorical("z", pi, dims="row")
-        pm.MvNormal("x", mu[z], pt.as_tensor(COVARIANCES)[z], observed=x)
+        pm.MvNormal("x", mu[z], chol=pt.as_tensor(np.linalg.cholesky(COVARIANCES))[z], observed=x)
     return model
 
 
