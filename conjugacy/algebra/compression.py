@@ -16,6 +16,7 @@ TILE = 1 << 17  # values factorised at once: they stay in the processor's cache
 TASK = 1 << 19  # values handed to a thread at once
 # Past these sizes BLAS wakes threads of its own, which cost far more than they save here.
 PRODUCT_WORK, REFLECTION_VALUES = 230_000, 8_000
+NARROW = 80  # columns; wider tiles are left to those threads
 MAX_CONDITION = 2e5  # of the products, scaled to a unit diagonal: they keep 11 digits
 
 
@@ -52,7 +53,8 @@ def _strips(tiles: np.ndarray, length: int) -> np.ndarray:
 def _by_products(tiles: np.ndarray) -> np.ndarray | None:
     """Cholesky factors (tiles, K, K), unless some would lose digits."""
     width = tiles.shape[1]
-    strips = _strips(tiles, _power_of_two(max(PRODUCT_WORK / (width * (width + 1)), 4 * width)))
+    length = PRODUCT_WORK / (width * (width + 1)) if width <= NARROW else tiles.shape[2]
+    strips = _strips(tiles, _power_of_two(length))
     products = (strips @ strips.mT).sum(1)
     norms = np.sqrt(np.diagonal(products, axis1=1, axis2=2))
     if not ((norms == 0) | ((norms > 1e-140) & (norms < 1e140))).all():
@@ -146,7 +148,8 @@ def _one_pass(
     for size in np.unique(padded).tolist():
         chosen, step = np.flatnonzero(padded == size), max(1, TASK // (size * width))
         tasks += [(size, chosen[i : i + step]) for i in range(0, len(chosen), step)]
-    results = thread_map(lambda task: shrink(*task), tasks, None if rows * width > 2 * TASK else 1)
+    threaded = rows * width > 2 * TASK and width <= NARROW
+    results = thread_map(lambda task: shrink(*task), tasks, None if threaded else 1)
     values, groups = (np.concatenate(parts) for parts in zip(*results, strict=True))
     kept = values.any(1)
     return values[kept], groups[kept]

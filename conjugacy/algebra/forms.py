@@ -87,6 +87,8 @@ class Form:
     def take(self, index: np.ndarray) -> "Form":
         """Gather elements by flat index."""
         flat = index.reshape(-1)
+        if flat.size == self.size and (flat[1:] > flat[:-1]).all():  # only the shape changes
+            return Form(index.shape, self.terms)
 
         def gather(array: np.ndarray) -> np.ndarray:
             return array if len(array) == 1 else array.take(flat, axis=0)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from conjugacy.resources import thread_map
-
 BLOCK = 1 << 16  # values that stay in the processor's cache from one operation to the next
-PIECE = 1 << 21  # values handed to a thread at once
 STRIP = 1 << 13  # the longest product that BLAS computes without waking threads of its own
 _UNIT = np.ones(BLOCK)
 
@@ -24,14 +22,7 @@ class Tally:
 
 def _over_blocks(function: Callable[[np.ndarray], tuple], values: np.ndarray) -> np.ndarray:
     """(results, blocks)."""
-
-    def piece(start: int) -> list[tuple]:
-        starts = range(start, min(start + PIECE, len(values)), BLOCK)
-        with np.errstate(all="ignore"):
-            return [function(values[i : i + BLOCK]) for i in starts]
-
-    pieces = thread_map(piece, range(0, len(values), PIECE))
-    return np.array([block for blocks in pieces for block in blocks]).T
+    return np.array([function(values[i : i + BLOCK]) for i in range(0, len(values), BLOCK)]).T
 
 
 def _ones(block: np.ndarray) -> tuple[int, bool]:
@@ -56,18 +47,29 @@ def count_distinct(values: np.ndarray) -> Tally | None:
     return Tally(np.flatnonzero(counts), counts[counts > 0])
 
 
-def _moments(block: np.ndarray) -> tuple[float, float, float, float]:
-    """About the block's first value, which is no further out than the block's own spread allows."""
-    origin = float(block[0])
-    strips = np.subtract(block, origin, dtype=float)
+def _moments(block: np.ndarray, about_zero: bool) -> tuple[float, float, float, float]:
+    """Count, origin, the sum about the origin, and the scatter.
+
+    The origin is the block's first value, or 0, which saves a pass, if that costs under 3 digits.
+    """
+    origin = 0.0 if about_zero else float(block[0])
+    strips = np.subtract(block, origin, dtype=float) if origin else np.asarray(block, float)
     strips = strips.reshape(-1, len(block) if len(block) % STRIP else STRIP)
-    total = np.vecdot(strips, _UNIT[: strips.shape[1]]).sum()
-    return len(block), origin, total, np.vecdot(strips, strips).sum() - total * (total / len(block))
+    total, squares = (
+        np.vecdot(strips, _UNIT[: strips.shape[1]]).sum(),
+        np.vecdot(strips, strips).sum(),
+    )
+    scatter = squares - total * (total / len(block))
+    if about_zero and not scatter > 1e-3 * squares:
+        return _moments(block, about_zero=False)
+    return len(block), origin, total, scatter
 
 
 def mean_and_scatter(values: np.ndarray) -> Tally | None:
     """All that a sum of squared residuals needs: Σ(μ - x)² = n(μ - x̄)² + Σ(x - x̄)²."""
-    counts, origins, totals, scatters = _over_blocks(_moments, values)
+    first = values[:256].astype(float)
+    moments = partial(_moments, about_zero=abs(first.mean()) < 20 * first.std())
+    counts, origins, totals, scatters = _over_blocks(moments, values)
     means = origins - origins[0] + totals / counts
     mean = counts @ means / len(values)
     scatter = scatters.sum() + counts @ (means - mean) ** 2

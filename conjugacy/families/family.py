@@ -12,6 +12,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, Shape, choose, dot_with_zeros, join, place_of, quiet
 from conjugacy.families.law import Law, as_events, require_within, restrict
 from conjugacy.families.moments import Moments
+from conjugacy.families.sources import Names
 from conjugacy.families.statistics import Statistics, gather
 from conjugacy.families.support import Support
 
@@ -78,14 +79,22 @@ class Family(ABC):
         """The sufficient statistics of `data`, whose arguments are those of `fit`."""
         return gather(lambda _: self, data, weights, groups)
 
-    def fit(self, data: Any, weights: Any = None, groups: Any = None) -> "Member":
+    def fit(
+        self, data: Any, weights: Any = None, groups: Any = None, *, columns: Names = None
+    ) -> "Member":
         """The member of maximum likelihood, found by matching the mean of t(x).
 
         `data` is an array (rows, *columns, *event_shape), an iterator of such chunks, or stored
         `Statistics`. `weights` (rows,) count as repetitions. `groups` (rows,) are labels. The
         result has one distribution for each group, in sorted order, and each column.
+
+        `data` may also be any source that `cj.summarize` takes. Then `weights` and `groups` may
+        name columns, and `columns` names the one or the several to fit: by default, all the others.
         """
-        statistics = self.summarize(data, weights, groups)
+        if columns is None:
+            statistics = self.summarize(data, weights, groups)
+        else:
+            statistics = gather(lambda _: self, data, weights, groups, columns)
         empty = statistics.count <= 0
         if empty.any() or not empty.size:
             place = place_of(empty) if empty.size else ""

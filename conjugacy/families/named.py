@@ -18,6 +18,7 @@ from conjugacy.families.arrays import Array, Shape, abridged, as_floats, place_o
 from conjugacy.families.family import Family, Member
 from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.moments import Moments
+from conjugacy.families.sources import Names
 from conjugacy.families.statistics import Statistics, gather
 from conjugacy.families.support import REAL, Integers, Interval, Support
 
@@ -184,15 +185,29 @@ class Named(Member):
 
     @classmethod
     def summarize(
-        cls, data: Any, weights: Any = None, groups: Any = None, **fixed: Any
+        cls,
+        data: Any,
+        weights: Any = None,
+        groups: Any = None,
+        *,
+        columns: Names = None,
+        **fixed: Any,
     ) -> Statistics:
         """See `Family.summarize`."""
-        return gather(lambda first: cls._for_data(first, fixed), data, weights, groups)
+        return gather(lambda first: cls._for_data(first, fixed), data, weights, groups, columns)
 
     @classmethod
-    def fit(cls, data: Any, weights: Any = None, groups: Any = None, **fixed: Any) -> Self:
+    def fit(
+        cls,
+        data: Any,
+        weights: Any = None,
+        groups: Any = None,
+        *,
+        columns: Names = None,
+        **fixed: Any,
+    ) -> Self:
         """See `Family.fit`."""
-        statistics = cls.summarize(data, weights, groups, **fixed)
+        statistics = cls.summarize(data, weights, groups, columns=columns, **fixed)
         return cast(Self, statistics.family.fit(statistics))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import zip_longest
+from itertools import chain, islice, starmap, zip_longest
 from operator import add
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, as_floats, quiet
 from conjugacy.families.law import require_within
 from conjugacy.families.moments import Moments, average
+from conjugacy.families.sources import Names, is_table, summarize_table
 from conjugacy.families.support import NONNEGATIVE
 from conjugacy.resources import require_memory
 
@@ -83,7 +84,11 @@ class Statistics:
 
 
 def gather(
-    family_of: Callable[[Any], "Family"], data: Any, weights: Any = None, groups: Any = None
+    family_of: Callable[[Any], "Family"],
+    data: Any,
+    weights: Any = None,
+    groups: Any = None,
+    columns: Names = None,
 ) -> Statistics:
     """Turn whatever `fit` accepts into statistics. Every kind of source enters here.
 
@@ -97,11 +102,23 @@ def gather(
         if family != data.family:
             raise InvalidInputError(f"These are statistics of {data.family}, not of {family}.")
         return data
-    chunks = _chunks(data, weights, groups)
-    parts = (_summarize(family_of(rows), rows, *rest) for rows, *rest in chunks)
+
+    def summarize(rows: Array, *rest: Any) -> Statistics:
+        return _summarize(family_of(rows), rows, *rest)
+
+    start = list(islice(data, 1)) if isinstance(data, Iterator) else data
+    data = chain(start, data) if isinstance(data, Iterator) else data
+    if is_table(start):
+        parts = summarize_table(summarize, data, columns, weights, groups)
+    elif columns is not None:
+        raise InvalidInputError(
+            "columns= needs data with named columns, such as a table or a file."
+        )
+    else:
+        parts = starmap(summarize, _chunks(data, weights, groups))
     first = next(parts, None)
     if first is None:
-        raise InvalidInputError("There are no rows: the iterator is empty.")
+        raise InvalidInputError("There are no rows: the table or the iterator is empty.")
     return reduce(add, parts, first)
 
 

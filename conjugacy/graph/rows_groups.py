@@ -46,10 +46,8 @@ def _dim_of(graph: ModelGraph, variable: Variable, axis: int) -> str | None:
     return None
 
 
-def group_columns(data: Binding) -> dict[str, Groups]:
-    """The named leaves that index an array as they are, or are a Categorical's values."""
-    graph = data.graph
-    names = {leaf: name for name, leaf in named_leaves(graph).items()}
+def group_uses(graph: ModelGraph) -> list[tuple[Variable, Variable, int]]:
+    """Each index, with the array and the axis that it picks from."""
     uses: list[tuple[Variable, Variable, int]] = []
     for name, rv in graph.observed.items():
         if isinstance(unwrap(rv).owner.op, CategoricalRV):
@@ -61,8 +59,15 @@ def group_columns(data: Binding) -> dict[str, Groups]:
             uses += [
                 (node.inputs[i], node.inputs[0], axis) for axis, i in index_arrays(node).items()
             ]
+    return uses
+
+
+def group_columns(data: Binding) -> dict[str, Groups]:
+    """The named leaves that index an array as they are, or are a Categorical's values."""
+    graph = data.graph
+    names = {leaf: name for name, leaf in named_leaves(graph).items()}
     found: dict[str, Groups] = {}
-    for index, indexed, axis in uses:
+    for index, indexed, axis in group_uses(graph):
         while (index := data_source(index)).owner and isinstance(index.owner.op, DimShuffle):
             index = index.owner.inputs[0]
         if index in graph.observed_names:

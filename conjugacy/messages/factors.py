@@ -252,7 +252,7 @@ class Factor:
             return None
         # An atom that reads the values has an element for each of them.
         if (
-            Layout(self.atoms, _OtherValues(data, known, values.reshape(-1)[:1])).sizes
+            Layout(self.atoms, _OtherValues(data, known, values.flat[:1].astype(float))).sizes
             != layout.sizes
         ):
             return None

@@ -8,6 +8,8 @@ import pandas as pd
 
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
+from conjugacy.graph.rows import leaves_under
+from conjugacy.graph.rows_groups import group_uses
 from conjugacy.streams.reducer import NotSummarizableError, Reducer, observed_digest
 from conjugacy.streams.statistics import Statistics
 from conjugacy.streams.summarizing import Progress, summarize_with
@@ -38,9 +40,9 @@ def summarize_files(
     raw = _first_rows(reducer, paths, length)
     given = _require_raw(reducer, raw)
 
-    # With some rows repeated the labels stay as they were, and a mean, a spread or a count moves.
-    repeated = np.r_[np.arange(length), np.arange((length + 2) // 3)]
-    other = Reducer(Binding(ModelGraph(build(frame.take_rows(repeated)))))
+    other = Reducer(
+        Binding(ModelGraph(build(frame.take_rows(_other_rows(reducer, given, length)))))
+    )
     recipes = reducer.recipes(given)
     for name, recipe in other.recipes(given).items():
         if recipe != recipes.get(name):
@@ -52,6 +54,23 @@ def summarize_files(
         if observed_digest(snapshot, name) != observed_digest(other.data, name):
             raise NotSummarizableError(_no_column(reducer, name, raw))
     return model, summarize_with(reducer, paths, progress)
+
+
+def _other_rows(reducer: Reducer, given: list[str], length: int) -> np.ndarray:
+    """Rows with the same groups in the same order, and another count, mean, spread and range."""
+    columns, data = reducer.columns, reducer.data
+    indices = set(leaves_under(data.graph, [index for index, _, _ in group_uses(data.graph)]))
+    needed, extreme = np.zeros(length, bool), np.zeros(length, bool)
+    for name in given:
+        values = np.moveaxis(data.value(columns.leaves[name]), columns.axes.get(name) or 0, 0)
+        for column in values.reshape(length, -1).T:
+            distinct, first = np.unique(column, return_index=True)
+            if columns.leaves[name] in indices or len(distinct) <= 2:
+                needed[first] = True
+            else:
+                extreme |= (column == distinct[0]) | (column == distinct[-1])
+    kept = np.flatnonzero(needed | ~extreme | extreme.all())
+    return np.r_[kept, np.resize(kept[: len(kept) // 3 + 1], length + 1 - len(kept))]
 
 
 def _first_rows(reducer: Reducer, paths: list[Any], length: int) -> list[Chunk]:

@@ -146,4 +146,5 @@ class Reducer:
                 ) from None
             count = max(1 if axis is None else arrays[k].shape[axis] for k, axis in own.items())
             summaries[name] = Summary(recipe, count, statistics, observed_digest(rows, name))
+        vars(rows).clear()  # it refers to itself, and would hold its rows until a collection
         return Statistics(tuple(self.data.graph.observed), summaries)

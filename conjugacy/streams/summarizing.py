@@ -19,7 +19,7 @@ from conjugacy.streams.statistics import Statistics, total
 from conjugacy.streams.storage import is_saved, load
 from conjugacy.tables import Chunk, is_dask, is_path, read_chunks
 
-MAX_THREADS = 4  # each holds a chunk, and one reader feeds no more
+MAX_THREADS = 3  # each holds a chunk, and one reader feeds no more
 
 type Progress = Callable[[int], object]
 
@@ -113,8 +113,8 @@ def _reduced(reducer: Reducer, chunks: Iterable[Chunk]) -> Iterator[Statistics]:
     threads = min(available_cores(), MAX_THREADS)
     waiting: deque[Future[Statistics]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for chunk in chunks:
-            ahead = threads if chunk.path is not None and chunk.first_row else 0
+        for number, chunk in enumerate(chunks):
+            ahead = threads if chunk.path is not None and number else 0
             waiting += [pool.submit(reducer, chunk)] if ahead else []
             while len(waiting) > ahead:
                 yield waiting.popleft().result()

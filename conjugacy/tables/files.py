@@ -16,7 +16,8 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.tables.cells import NUMBER, TRUTHS
 from conjugacy.tables.chunks import Chunk, find_header, normalise
 
-CHUNK_ROWS = 1 << 18
+CHUNK_ROWS = 1 << 18  # of text, at most; Parquet, whose cells are smaller, has four times as many
+CHUNK_CELLS = 6_000_000
 TITLE_ROWS = 40  # how far down the header may be
 PARQUET = (".parquet", ".pq", ".parq")
 
@@ -47,17 +48,22 @@ def expand(pattern: str | os.PathLike[str]) -> list[Path]:
     return files
 
 
-def read_file(path: Path, wanted: Collection[str], rows: int, whole: bool) -> Iterator[Chunk]:
+def read_file(
+    path: Path, wanted: Collection[str], rows: int | None, whole: bool
+) -> Iterator[Chunk]:
     """At least one chunk: of the `wanted` columns that the file has, or of all if `whole`."""
-    origin, done = str(path), 0
+    origin, done, parquet = str(path), 0, path.suffix.lower() in PARQUET
     try:
-        with (_parquet if path.suffix.lower() in PARQUET else _text)(path, wanted) as (found, read):
+        with (_parquet if parquet else _text)(path, wanted) as (found, read):
             headers = [header for header in found if header]
             places = {
                 name: find_header(name, found, origin) for name in (headers if whole else wanted)
             }
             chosen = {name: place for name, place in places.items() if place is not None}
             distinct = sorted(set(chosen.values()))
+            rows = rows or min(
+                CHUNK_ROWS * (4 if parquet else 1), CHUNK_CELLS // max(len(chosen), 1)
+            )
             for batch in read(distinct, rows) if chosen else ():
                 columns = {name: batch.column(distinct.index(p)) for name, p in chosen.items()}
                 if len(batch):
@@ -118,7 +124,12 @@ def _header(
     if not any(map(any, rows)):
         raise InvalidInputError(f"{origin} is empty.")
     names = set(map(normalise, wanted))
-    has_value = [any(re.match(NUMBER, c) or c.lower() in TRUTHS for c in row) for row in rows]
+    widest = max(sum(map(bool, row)) for row in rows)
+    has_value = [
+        sum(map(bool, row)) == widest
+        and any(re.match(NUMBER, c) or c.lower() in TRUTHS for c in row)
+        for row in rows
+    ]
     first_value = has_value.index(True) if any(has_value) else 0
 
     def merit(place: int) -> tuple[int, bool, int, bool]:
@@ -127,10 +138,9 @@ def _header(
         named = len(names.intersection(map(normalise, row)))
         return named, above, sum(map(bool, row)) + (not row[0] and any(row)), set_apart
 
-    # Below the first number a name is data, unless a title holds that number.
     place = max((place for place, row in enumerate(rows) if any(row)), key=merit)
-    if any(all(row) and valued for row, valued in zip(rows[:place], has_value, strict=False)):
-        place = next(place for place, row in enumerate(rows) if all(row))
+    if any(has_value[:place]):  # a full row of values is no title
+        place = max((place for place in range(first_value + 1) if any(rows[place])), key=merit)
     return rows[place], sum(
         any(row) or raw == ("",) for row, raw in zip(rows[: place + 1], top, strict=False)
     )

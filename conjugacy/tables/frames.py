@@ -104,7 +104,7 @@ def read_frame(
     """
     files = listed_paths(paths)
     wanted, chunks, count = [*expected, *(columns or {}).values()], [], 0
-    for chunk in (c for f in files for c in read_file(f, wanted, limit or CHUNK_ROWS, whole=True)):
+    for chunk in (c for f in files for c in read_file(f, wanted, limit, whole=True)):
         chunks += [chunk] if len(chunk) else []
         if limit is not None and (count := count + len(chunk)) >= limit:
             break

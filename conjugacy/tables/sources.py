@@ -30,7 +30,7 @@ def is_in_memory(source: Any) -> bool:
 
 
 def read_chunks(
-    source: Any, wanted: Collection[str] | None, rows: int = CHUNK_ROWS
+    source: Any, wanted: Collection[str] | None, rows: int | None = None
 ) -> Iterator[Chunk]:
     """The `wanted` columns that the source has, found whatever their headers' case and spaces.
 
@@ -53,7 +53,7 @@ def read_chunks(
     elif is_dask(source):
         yield from _numbered((part.compute() for part in source.partitions), wanted, rows)
     elif hasattr(source, "collect_batches"):  # a lazy Polars frame
-        yield from _numbered(source.collect_batches(chunk_size=rows), wanted, rows)
+        yield from _numbered(source.collect_batches(chunk_size=rows or CHUNK_ROWS), wanted, rows)
     elif hasattr(source, "columns") and hasattr(source, "to_arrow"):
         yield from read_chunks(source.to_arrow(), wanted)
     elif hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
@@ -84,7 +84,9 @@ def _choose(headers: list[Any], column: Any, wanted: Collection[str] | None) -> 
     return Chunk(columns, headers, "The table")
 
 
-def _numbered(parts: Iterable[Any], wanted: Collection[str] | None, rows: int) -> Iterator[Chunk]:
+def _numbered(
+    parts: Iterable[Any], wanted: Collection[str] | None, rows: int | None
+) -> Iterator[Chunk]:
     for number, part in enumerate(parts, 1):
         for chunk in read_chunks(part, wanted, rows):
             unnamed = chunk.origin in ("The data", "The table")
