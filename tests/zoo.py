@@ -341,6 +341,19 @@ def named_dims_hierarchy():
     pmd.Normal("y", effect.isel(group=index), 1, observed=pmd.Data("real", real, dims=("row",)))
 
 
+@collapsed("phase")
+def angle_in_the_remainder():
+    wave = pt.cos(x + pm.VonMises("phase", 0.4, 1.0))
+    pm.Normal("y", pm.Normal("amplitude", 2, 1) * wave, 1, observed=2 * np.cos(x + 3) + noise)
+
+
+@collapsed("b cutpoints")
+def ordered_categories():
+    ordered = pm.distributions.transforms.ordered
+    cutpoints = pm.Normal("cutpoints", [-1, 1], 1, transform=ordered)
+    pm.OrderedLogistic("y", pm.Normal("b") * x, cutpoints, observed=h, compute_p=False)
+
+
 @lookalike
 def scaled_by_data_that_happen_to_be_one():
     pm.Bernoulli("y", pm.Beta("p", 2, 3) * pm.Data("one", np.ones(N)), observed=flips)

@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.engines.collapsed import Collapsed
+from conjugacy.errors import ImproperError, InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.remainder import Remainder
@@ -34,17 +35,28 @@ class Marginal:
         cores: int | None = None,
     ) -> None:
         self.structure, self.plan, self.data = structure, plan, data
-        self.settings, self.cores = settings, cores
+        self.cores = cores
+        self.settings: list[Mapping[str, np.ndarray]] = []
         self.branches: list[Collapsed] = []
-        for setting in settings:
-            bound = data.derive(given=setting) if setting else data
-            self.branches.append(Collapsed(structure, plan, bound, statistics))
-            if len(self.branches) == 1 and setting:  # most factors are the same at every setting
+        for position, setting in enumerate(settings, 1):
+            try:
+                branch = Collapsed(
+                    structure, plan, data.derive(given=setting) if setting else data, statistics
+                )
+            except InvalidInputError as error:  # the data may be impossible under this setting only
+                if isinstance(error, ImproperError) or (
+                    position == len(settings) and not self.branches
+                ):
+                    raise
+                continue
+            if setting and not self.branches:  # most factors are the same at every setting
                 statistics = {
                     name: found
-                    for name, found in self.branches[0].statistics.items()
+                    for name, found in branch.statistics.items()
                     if setting.keys().isdisjoint({name, *data.graph.parents(name)})
                 }
+            self.branches.append(branch)
+            self.settings.append(setting)
         self.remainder = Remainder(data, plan.remainder, self.branches[0].leftover)
         self._chunk = 8
 

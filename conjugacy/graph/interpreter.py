@@ -5,6 +5,7 @@ Indexing, reshaping and broadcasting then need no change. Integers and floats ar
 An operation with no rule here runs its own `perform`, a point at a time.
 """
 
+import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from typing import Any
@@ -34,6 +35,7 @@ type Values = dict[Any, np.ndarray]
 SUBTENSOR = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
 INC_SUBTENSOR = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 IDENTITY = (TypeCastingOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar)
+_PERFORMING = threading.RLock()  # a Scan keeps its state in the operation
 WIDE = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
 
 
@@ -264,7 +266,8 @@ def apply(node: Apply, inputs: Sequence[np.ndarray], rng: Any = None) -> list[np
     for point in range(max((x.shape[-1] for x in inputs), default=1)):
         storage: list[list[Any]] = [[None] for _ in node.outputs]
         arguments = [_narrow(v, x, point) for v, x in zip(node.inputs, inputs, strict=True)]
-        node.op.perform(node, arguments, storage)
+        with _PERFORMING:
+            node.op.perform(node, arguments, storage)
         results.append([widen(cell[0]) for cell in storage])
     return [np.concatenate(column, axis=-1) for column in zip(*results, strict=True)]
 

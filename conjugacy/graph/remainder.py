@@ -13,6 +13,7 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from scipy.special import log_ndtr
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.graph import cholesky_coordinates, interpreter
@@ -26,6 +27,13 @@ _STABILISE = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch
 
 def total_at_points(array: np.ndarray) -> np.ndarray:
     return array.sum(tuple(range(array.ndim - 1)))
+
+
+def _log_window(angle: np.ndarray) -> np.ndarray:
+    """A weight whose shifts by 2π sum to 1. It makes a periodic density on the line integrable."""
+    distance = np.abs(angle)
+    inner, outer = log_ndtr(np.pi - distance), log_ndtr(-np.pi - distance)
+    return inner + np.log(-np.expm1(outer - inner))
 
 
 def _with_ancestors(graph: ModelGraph, names: Iterable[str]) -> list[Variable]:
@@ -95,6 +103,11 @@ class Remainder:
             for name, key in zip(names, self._keys, strict=True)
             if type(graph.transforms[name]) is CholeskyCovPacked
         ]
+        self._angles = [
+            key
+            for name, key in zip(names, self._keys, strict=True)
+            if getattr(graph.transforms[name], "name", None) == "circular"
+        ]
         self._shapes = [data.probe.values[key].shape[:-1] for key in self._keys]
         self.sizes = [prod(shape) for shape in self._shapes]
         self.dimension = sum(self.sizes)
@@ -123,7 +136,8 @@ class Remainder:
 
     def log_jacobian(self, points: Points) -> np.ndarray | float:
         """Of the map from vectors to values, (n,)."""
-        own = (cholesky_coordinates.log_jacobian(points.values[key]) for key in self._cholesky)
+        own = [cholesky_coordinates.log_jacobian(points.values[key]) for key in self._cholesky]
+        own += [_log_window(points.values[key]) for key in self._angles]
         return sum(map(total_at_points, own), self._total(self._jacobians, points))
 
     def log_density(self, points: Points) -> np.ndarray | float:

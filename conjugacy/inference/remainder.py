@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from conjugacy.sampler import (
     run_chains,
     run_population,
 )
+from conjugacy.sampler.population import MAX_TIME, autocorrelation_time
 
+MIN_JUDGED_DRAWS = 200  # a chain
 PILOT_ERROR = 1e-5  # in the log density at the mode, above which the pilot moves there
 TOLERATED_ERROR = 0.02  # at any draw
 
@@ -77,6 +80,11 @@ def fit_marginal(
     return proposal
 
 
+def _mixes(chains: Chains) -> bool:
+    paths = chains.points.swapaxes(0, 1)
+    return len(paths) < MIN_JUDGED_DRAWS or autocorrelation_time(paths) < MAX_TIME
+
+
 def sample_marginal(
     marginal: Marginal,
     shape: tuple[int, int],
@@ -86,13 +94,14 @@ def sample_marginal(
 ) -> Chains:
     """`shape` is (chains, draws)."""
     proposal = fit_marginal(marginal, rng, initvals)
-    for run in (run_chains, run_population)[not proposal.reliable :]:
-        chains = run(
-            marginal, proposal, chains=shape[0], draws=shape[1], rng=rng, progress=progress
-        )
+    # Weights can look even while a chain sticks in a tail. Then more steps a draw usually serve.
+    patient = replace(proposal, quality=replace(proposal.quality, steps=4 * proposal.quality.steps))
+    attempts = [(run_chains, proposal), (run_chains, patient)] if proposal.reliable else []
+    for run, source in [*attempts, (run_population, proposal)]:
+        chains = run(marginal, source, chains=shape[0], draws=shape[1], rng=rng, progress=progress)
         if chains.interrupted and chains.points.size == 0:
             raise KeyboardInterrupt
-        if chains.reliable:
+        if chains.interrupted or (chains.reliable and (run is run_population or _mixes(chains))):
             break
     else:
         raise UnreliableError("neither independence nor local moves mixed on the remainder")

@@ -111,6 +111,19 @@ def _sums_to_one(p: E, what: str) -> Check:
     return _holds(lambda p: np.isclose(p.sum(-1), 1), rule, p, what=what)
 
 
+def _over_categories(log_density: E, p: E, check: Check) -> Piece:
+    """PyMC gives no density where p does not sum to 1."""
+    atoms = [atom for monomial in p.monomials for atom in monomial]
+    algebraic = ("power", "complement")
+    if all(a.variable and all(step.name in algebraic for step in a.chain) for a in atoms):
+        return Piece(log_density, checks=(check, _sums_to_one(p, "p")))
+
+    def penalty(p: np.ndarray) -> np.ndarray:
+        return np.where(np.isclose(p.sum(-2), 1), 0, np.nan)
+
+    return Piece(log_density + call(penalty, atoms[0].source.label, p), checks=(check,))
+
+
 def positive_definite(matrix: E, what: str) -> Check:
     def test(m: np.ndarray) -> np.ndarray:
         scale = np.sqrt(np.abs(np.diagonal(m, axis1=-2, axis2=-1)))
@@ -170,7 +183,7 @@ def categorical(x: Known, p: E) -> Piece:
         return array[(*rows, x.value(data).astype(np.int64, copy=False))]
 
     in_range = _holds(lambda x, p: x < p.shape[-1], "less than the number of categories", x, p)
-    return Piece(move(chosen, [log(p)]), checks=(in_range, _sums_to_one(p, "p")))
+    return _over_categories(move(chosen, [log(p)]), p, in_range)
 
 
 @density("Multinomial", Support.DISCRETE, x=(COUNT, 1), n=COUNT, p=(NON_NEGATIVE, 1))
@@ -179,7 +192,7 @@ def multinomial(x: E, n: E, p: E) -> Piece | None:
         return None
     adds_up = _holds(lambda x, n: x.sum(-1) == n, "counts that sum to n", x, n)
     ways = _log_factorial(n) - total(_log_factorial(x))
-    return Piece(ways + total(x * log(p)), checks=(adds_up, _sums_to_one(p, "p")))
+    return _over_categories(ways + total(x * log(p)), p, adds_up)
 
 
 @density("Beta", Support.UNIT, x=ranges.FRACTION, alpha=POSITIVE, beta=POSITIVE)

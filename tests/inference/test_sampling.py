@@ -194,6 +194,30 @@ def test_enumeration_beside_a_sampled_scale():
     assert_frequencies(posterior["used"], np.arange(2), masses / masses.sum(), 4000)
 
 
+def test_settings_that_make_the_data_impossible_have_no_mass():
+    y, sizes = np.array([8, 9, 7]), np.arange(5, 31)
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 5, 30), 0.45, observed=y)
+    masses = stats.binom(sizes[:, None], 0.45).pmf(y).prod(1)
+    draws = cj.sample(3000, chains=2, model=model, random_seed=0)["posterior"]["n"]
+    assert draws.min() >= 9
+    assert_frequencies(draws, sizes, masses / masses.sum(), 6000)
+
+
+def test_an_angle_near_the_seam_is_sampled_on_the_circle():
+    with pm.Model() as model:
+        pm.Normal("y", pm.math.cos(pm.VonMises("angle", 1.0, 0.5) - 3), 0.5, observed=1.0)
+
+    def joint(angle):
+        return stats.vonmises(0.5, 1).pdf(angle) * stats.norm(np.cos(angle - 3), 0.5).pdf(1)
+
+    posterior = cj.sample(4000, chains=2, model=model, random_seed=0)["posterior"]
+    mass, negative = (integrate.quad(joint, -np.pi, top)[0] for top in (np.pi, 0))
+    error = posterior.attrs["log_evidence_error"]
+    assert abs(posterior.attrs["log_evidence"] - np.log(mass)) < 5 * error
+    assert_frequencies(posterior["angle"] < 0, np.array([True]), negative / mass, 4000)
+
+
 def test_marginalize_keeps_the_marginal_and_its_gradient():
     reduced = cj.marginalize(multilevel())
     assert [rv.name for rv in reduced.free_RVs] == ["tau"]
