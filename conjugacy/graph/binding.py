@@ -182,7 +182,12 @@ class Binding:
         if None not in rv.type.shape:
             return rv.type.shape
         op = rv.owner.op
-        size = op.size_param(rv.owner) if getattr(op, "ndim_supp", None) == 0 else None
+        has_signature = getattr(op, "extended_signature", "") is not None
+        size = (
+            op.size_param(rv.owner)
+            if getattr(op, "ndim_supp", None) == 0 and has_signature
+            else None
+        )
         if size is not None and getattr(size.type, "shape", None) == (rv.type.ndim,):
             return tuple(int(length) for length in self.value(size))
         point = support_point(rv)

@@ -203,7 +203,7 @@ def _draw(node: Apply, inputs: Sequence[np.ndarray], rng: Any) -> np.ndarray:
     batches = [p.shape[: p.ndim - 1 - k] for p, k in zip(parameters, op.ndims_params, strict=True)]
     batch = np.broadcast_shapes(*batches) if size.dtype == object else tuple(size[:, 0])
     leading = [
-        np.moveaxis(p[(None,) * (len(batch) - len(own))], -1, 0)
+        np.moveaxis(p[(None,) * (len(batch) - len(own))], -1, 0).copy()  # SciPy wants them writable
         for p, own in zip(parameters, batches, strict=True)
     ]
     draws = op.rng_fn(generator, *leading, (points, *batch))

@@ -39,7 +39,8 @@ def _log_window(angle: np.ndarray) -> np.ndarray:
 def _with_ancestors(graph: ModelGraph, names: Iterable[str]) -> list[Variable]:
     model = graph.model
     found = set(ancestors([model.named_vars[name] for name in names]))
-    return [rv for rv in model.basic_RVs if rv in found]
+    nodes = {variable.owner for variable in found}  # the parts of an imputed vector share one
+    return [rv for rv in model.basic_RVs if rv.owner in nodes]
 
 
 def log_density_graphs(

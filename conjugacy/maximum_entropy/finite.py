@@ -15,6 +15,7 @@ from conjugacy.families.custom import CustomFamily
 from conjugacy.families.custom_member import CustomMember
 from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.measure import Rule, TableSum
+from conjugacy.families.sources import is_table
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import NONNEGATIVE, Table
 from conjugacy.maximum_entropy.dual import Point, Settings, follow, steepest_descent
@@ -126,7 +127,7 @@ class TableFamily(CustomFamily):
 
     def summarize(self, data: Any, weights: Any = None, groups: Any = None) -> Statistics:
         """As for any family, but by counting states where it can, which keeps a table sparse."""
-        if groups is not None or isinstance(data, Statistics | Iterator):
+        if groups is not None or isinstance(data, Statistics | Iterator) or is_table(data):
             return super().summarize(data, weights, groups)
         rows = as_floats(data, "The data")
         if self.columns_of(rows) or np.shape(weights) not in ((), rows.shape[:1]):
