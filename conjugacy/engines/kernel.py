@@ -16,9 +16,9 @@ class Kernel:
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
-        import numba
+        from conjugacy.compiling import kernel
 
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(self.function)
+        return kernel(error_model="numpy")(self.function)
 
     def __call__(self, *arguments: Any, work: float) -> Any:
         small = work < (SMALL / 50 if "numba" in sys.modules else SMALL)

@@ -10,6 +10,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from conjugacy.compiling import kernel
+
 LANES = 8
 
 
@@ -54,7 +56,7 @@ def aligned(rows: int) -> np.ndarray:
     return buffer[start : start + rows * LANES].reshape(rows, LANES)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def factorise(
     multipliers: np.ndarray,
     terms: np.ndarray,

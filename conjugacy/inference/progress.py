@@ -1,6 +1,5 @@
-"""The log, and a progress bar that appears only once a run has proved long."""
+"""A progress bar that appears only once a run has proved long."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,12 +7,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress
 
-PATIENCE = 1.0  # seconds
+from conjugacy.log import log as log
 
-log = logging.getLogger("conjugacy")
-if not logging.root.handlers:  # as PyMC does, so that scripts see one line with no set-up
-    log.setLevel(log.level or logging.INFO)
-    log.addHandler(logging.StreamHandler())
+PATIENCE = 1.0  # seconds
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 import numba
 import numpy as np
 
+from conjugacy.compiling import kernel
 from conjugacy.families.arrays import Array
 
 
-@numba.njit(
+@kernel(
     numba.types.UniTuple(numba.float64, 2)(
         numba.types.Array(numba.float64, 2, "C", readonly=True),
         numba.types.Array(numba.float64, 1, "A", readonly=True),
@@ -14,8 +15,6 @@ from conjugacy.families.arrays import Array
         numba.float64[::1],
         numba.float64[::1],
     ),
-    cache=True,
-    nogil=True,
     fastmath={"reassoc", "contract"},  # NaN and inf keep their meaning
 )
 def tilted_sums(

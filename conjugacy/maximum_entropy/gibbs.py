@@ -1,8 +1,8 @@
 """Compiled Gibbs chains for a model of interacting two-valued variables."""
 
-import numba
 import numpy as np
 
+from conjugacy.compiling import kernel
 from conjugacy.families.arrays import Array
 from conjugacy.maximum_entropy.interactions import Interactions
 from conjugacy.resources import thread_map
@@ -10,7 +10,7 @@ from conjugacy.resources import thread_map
 PIECES = 8  # fixed, so that draws do not depend on the number of cores
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _sweep_chains(
     states: Array,  # (chains, n + 1), ending in a 1; advanced in place
     firsts: Array,  # (n + 1,); where each variable's entries begin
