@@ -17,9 +17,11 @@ import pytensor.tensor as pt
 from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV
+from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type_other import NoneConst
 
 from conjugacy.algebra.expressions import Expression, Known, Points
 from conjugacy.algebra.forms import positions
@@ -53,6 +55,14 @@ def arguments_of(rv: Variable) -> list[tuple[Variable, int]] | None:
     if any(is_distribution(v) and v.name is None for v in parameters):
         return None
     return list(zip(parameters, op.ndims_params, strict=True))
+
+
+def _log_density(rv: Variable, value: Variable) -> Variable:
+    """PyMC's, but not held to the distribution's declared size, which new rows need not have."""
+    if arguments_of(rv) is None:
+        return pm.logp(rv, value, warn_rvs=False)
+    op, size = rv.owner.op, rv.owner.op.size_param(rv.owner)
+    return _logprob(op, (value,), *(NoneConst if v is size else v for v in rv.owner.inputs))
 
 
 @dataclass(eq=False)
@@ -114,8 +124,7 @@ class Part:
             assert piece is not None
             return piece.evaluate(points)
         if component not in self._log_densities:
-            observed = data.graph.observed[self.name]
-            self._log_densities[component] = pm.logp(rv, observed, warn_rvs=False)
+            self._log_densities[component] = _log_density(rv, data.graph.observed[self.name])
         return data.evaluate(self._log_densities[component], points)
 
 

@@ -76,8 +76,13 @@ class MixtureRoute:
         return _as_run(self, target, _draw_parameters(self, target, request), normalised)
 
 
-def plan_mixture(structure: Factorization, mixture: FiniteMixture) -> MixtureRoute | None:
-    """None where the other routes serve better, or where this one would not be right."""
+def plan_mixture(
+    structure: Factorization, mixture: FiniteMixture, enumerable: bool
+) -> MixtureRoute | None:
+    """None where the other routes serve better, or where this one would not be right.
+
+    `enumerable` says that the labels are few enough to be summed over jointly.
+    """
     data, graph = mixture.data, mixture.data.graph
     parameters = Parameters.of(structure, mixture)
     for name in parameters.names:
@@ -93,8 +98,8 @@ def plan_mixture(structure: Factorization, mixture: FiniteMixture) -> MixtureRou
     if walked > allowance * MAX_WALKED or outside > allowance * MAX_OUTSIDE:
         return None
     if not isinstance(likelihood, Summarised):
-        switches = symmetry.same_likelihood or mixture.label is not None
-        if not switches or walked * likelihood.size > allowance * MAX_PLAIN_WORK:
+        gains = symmetry.same_likelihood or (mixture.label is not None and not enumerable)
+        if not gains or walked * likelihood.size > allowance * MAX_PLAIN_WORK:
             return None
     return MixtureRoute(parameters, likelihood, symmetry, given)
 

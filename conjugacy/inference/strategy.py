@@ -85,7 +85,8 @@ def choose_strategy(data: Binding, integrate: Collection[str] | None = None) -> 
     from conjugacy.inference.mixture_route import plan_mixture  # loads Numba
 
     structure = factorize(data.graph) if general.enumerated else general.structure
-    if (route := plan_mixture(structure, mixtures[0])) is None:
+    enumerable = bool(general.enumerated) and general.method == Method.COLLAPSED
+    if (route := plan_mixture(structure, mixtures[0], enumerable)) is None:
         return general
     found = {"reason": route.reason, "notes": route.notes, "mixture": route}
     return replace(general, method=Method.MIXTURE, **found)  # type: ignore[arg-type]

@@ -189,11 +189,10 @@ class Population:
         densities, totals = (np.stack([row[i] for row in rows], -1) for i in (1, 2))
         return Stage(self._standard(values), densities, totals)
 
-    def learn(self, stage: Stage, first: bool) -> None:
-        """Shape the summed-out moves by a stage's points."""
-        target, count = self.target, stage.log_density.size
-        vectors = target.vectors(stage.values)
-        usable = np.isfinite(vectors).all(1) & target.interior(stage.values, count)
+    def learn(self, values: Values, first: bool) -> None:
+        """Shape the summed-out moves by past points."""
+        target, vectors = self.target, self.target.vectors(values)
+        usable = np.isfinite(vectors).all(1) & target.interior(values, len(vectors))
         self._archive = self.rng.permutation(vectors[usable])[:4096]
         if len(self._archive) < 64 + 8 * target.dimension or not np.ptp(self._archive, 0).all():
             self.moves = []
@@ -223,18 +222,30 @@ class Population:
         return CALL_COST * calls + self.walkers * (passes * likelihood.cost + 2e-6 * calls)
 
 
-def _contenders(heights: np.ndarray, target: Target) -> np.ndarray:
-    """The points whose fit trails the best by no more than a wider mode could make up."""
-    share = target.dimension / target.mixture.count
-    margin = 20 + 2 * np.sqrt(target.dimension) + share * np.log(target.mixture.rows + 1)
-    return np.flatnonzero(heights >= heights.max() - margin)
+def _near_best(heights: np.ndarray, margin: float) -> np.ndarray:
+    heights = np.nan_to_num(heights, nan=-1e300, neginf=-1e300)
+    return heights >= heights.max() - margin
 
 
-def _heights(target: Target, starts: Starts) -> np.ndarray:
-    """The log posterior, with each start that lacks a component credited with the best prior."""
+def _worthy_starts(target: Target, starts: Starts) -> np.ndarray:
+    """Generously, since nothing is yet known of their modes' widths."""
     priors = target.log_prior(target.vectors(starts.values))
-    priors = np.where(starts.short | (priors == -np.inf), priors.max(), priors)
-    return starts.log_likelihood + np.nan_to_num(priors, neginf=0)
+    share = target.dimension / target.mixture.count
+    margin = _margin(target) + share * np.log(target.mixture.rows + 1)
+    return starts.short | _near_best(starts.log_likelihood + priors, margin)
+
+
+def _worthy_walkers(target: Target, stage: Stage) -> np.ndarray:
+    """A walker that lags both in its fit and in the mass around it is in a poor mode."""
+    paths = target.vectors(stage.values).reshape(*stage.log_density.shape, -1)
+    with np.errstate(all="ignore"):
+        masses = np.median(stage.log_density, axis=1) + np.log(paths.std(1)).sum(1)
+    fits, margin = stage.log_likelihood.mean(1), _margin(target)
+    return _near_best(masses, margin) | _near_best(fits, margin)
+
+
+def _margin(target: Target) -> float:
+    return 25 + 3 * np.sqrt(target.dimension)
 
 
 def sample_population(
@@ -255,19 +266,17 @@ def sample_population(
     wanted = max(LEAST_PER_WALKER, WANTED_SHARE * draws / each)
     budget = BUDGET * max(1.0, chains * draws / 2000)
 
-    chosen = rng.permutation(_contenders(_heights(target, starts), target))
+    chosen = rng.permutation(np.flatnonzero(_worthy_starts(target, starts)))
     population.place(select(starts.values, np.resize(chosen, walkers)))
     population.run(FIRST_SWEEPS, 1, True, progress)
     stage = population.run(FIRST_SWEEPS, 1, True, progress)
-    # A walker that lags in both its fit and its density is in a poor mode.
-    heights = np.nan_to_num(np.median(stage.log_density, axis=1), neginf=-1e300)
-    chosen = np.union1d(*(_contenders(h, target) for h in (heights, stage.log_likelihood.mean(1))))
-    population.place(select(population.values, np.resize(chosen, walkers)))
-    population.learn(stage, first=True)
+    worthy = _worthy_walkers(target, stage)
+    population.place(select(population.values, np.resize(np.flatnonzero(worthy), walkers)))
+    population.learn(select(stage.values, np.repeat(worthy, FIRST_SWEEPS)), first=True)
     stage = population.run(2 * LEAST_PER_WALKER, 1, True, progress)
     length, (effective, _) = 2 * LEAST_PER_WALKER, stage.agreement()
     while True:
-        population.learn(stage, first=False)
+        population.learn(stage.values, first=False)
         affordable = max(budget / population.cost, kept)
         # Growth is bounded, so that the stages before are always a fair warm-up.
         growth = min(1.25 * max(wanted / effective, 1), 5)

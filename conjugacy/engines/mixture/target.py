@@ -25,6 +25,7 @@ LIMITS = {
     Support.SIMPLEX: (1e-280, np.inf),
     Support.UNIT: (1e-280, 1 - 2e-16),
 }
+NEAR_ZERO = 1e-100  # which a held weight does not reach, even when it is rescaled
 _SUMMARISED_PRIORS = (Support.REAL, Support.POSITIVE, Support.SIMPLEX, Support.MATRIX)
 
 
@@ -139,11 +140,11 @@ class Target:
         return np.concatenate([self.evaluate(chunk)[0] for chunk in self.chunks(vectors)])
 
     def interior(self, values: Values, count: int) -> np.ndarray:
-        """Which points have no value at one of the LIMITS, (count,)."""
+        """Which points have no value at or near one of the LIMITS, (count,)."""
         inside = np.ones(count, bool)
         for name in self.names:
             if limits := LIMITS.get(self.structure.variables[name].support):
-                within = (values[name] > limits[0]) & (values[name] < limits[1])
+                within = (values[name] > NEAR_ZERO) & (values[name] < limits[1])
                 inside &= within.reshape(-1, count).all(0)
         return inside
 
