@@ -23,7 +23,7 @@ from conjugacy.families.derived import (
     positions,
     take,
 )
-from conjugacy.families.gathered import patchwork
+from conjugacy.families.gathered import elements, patchwork
 
 type Shape = tuple[int, ...]
 
@@ -174,10 +174,7 @@ class LinkLaws:
             law = self.of(atom.source, data)
         else:
             raise NotConjugateError(f"it depends on {atom.source.label}")
-        try:
-            law = take(law.marginal() if law.event_shape else law, element)
-        except NotImplementedError:
-            raise NotConjugateError(f"the elements of {atom.label!r} have no named law") from None
+        law = elements(law, element)
         for step in atom.chain:
             law = _stepped(law, step)
         return law

@@ -123,7 +123,7 @@ def predictive_law(links: LinkLaws, factor: Factor, data: Binding, shape: Shape)
         return mv_normal(links, piece, data, shape, rv.owner.op.dist_params(rv.owner)[1])
     if name in ("Categorical", "Multinomial"):
         return categories(links, piece, data, shape)
-    if name == "ExponentialFamily":
+    if name.startswith("ExponentialFamily"):
         return of_family(links, rv.owner.op.family, piece.arguments[1].expression, data, shape)
     if name != "Censored":
         return _elementwise(links, name, piece.arguments[1:], data, shape)

@@ -7,6 +7,7 @@ from conjugacy.engines.link_laws import LinkLaws, by_groups
 from conjugacy.errors import NotConjugateError
 from conjugacy.families import Family, Law
 from conjugacy.families.derived import positions, take
+from conjugacy.families.domain import some_natural
 from conjugacy.families.gathered import Gathered
 from conjugacy.families.predictive import Predictive
 from conjugacy.graph.binding import Binding
@@ -25,6 +26,8 @@ def _pick(law: Law, index: np.ndarray) -> Law:
 
 def of_family(links: LinkLaws, family: Family, eta: Expression, data: Binding, shape: Shape) -> Law:
     """Each row's η must be known, or be one whole η of a variable with that family's prior."""
+    if 0 in shape:
+        return Gathered(family.from_natural(some_natural(family)), positions(shape))
     if not eta.unknowns:
         law = family.from_natural(as_vectors(family, data.probe(eta)[..., 0]))
         return _pick(law, np.broadcast_to(positions(law.batch_shape), shape))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from conjugacy.errors import InvalidInputError
 from conjugacy.families import held
 from conjugacy.families.arrays import (
     Array,
@@ -309,6 +310,12 @@ class NormalWishart(Equivalent):
         self.psi = unpack(self.lambda1[..., self.d :] - self.count * pack(outer(self.m, self.m)))
         self.nu = self.lambda2 + self.d + 2
         self.proper = (self.lambda2 > 0) & np.isfinite(log_determinant(self.psi))
+        lost = (diagonal(self.psi) < 1e-11 * self.count * self.m**2).any(axis=-1)
+        if np.any(self.proper & lost):
+            raise InvalidInputError(
+                f"The sums of squares in lambda1 leave too few digits for the variance of "
+                f"{self.family}. Subtract a constant from x, to bring it near 0."
+            )
 
     @cached_property
     def _precision(self) -> Wishart:

@@ -1,13 +1,14 @@
 """Batches whose members are picked from other batches."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats
-from conjugacy.families.derived import take
+from conjugacy.families.derived import Composite, take
 from conjugacy.families.law import Law
 
 
@@ -64,6 +65,61 @@ class Gathered(Law):
         draws = [self._member(position).sample(int(count), rng) for position, count in counts]
         places = np.argsort(np.argsort(index, kind="stable"))
         return np.concatenate(draws or [[]])[places].reshape(shape + self.event_shape)
+
+
+class Elements(Law):
+    """The elements of a draw of `whole` at the flat positions `index`, with its CDFs."""
+
+    def __init__(self, whole: Law, index: Array) -> None:
+        self.whole, self.index, self.batch_shape = whole, np.asarray(index), np.shape(index)
+
+    def __repr__(self) -> str:
+        return f"Elements({self.whole}, index={abridged(self.index)})"
+
+    def __getitem__(self, index: Any) -> Any:
+        return Elements(self.whole, self.index[index])
+
+    def _pick(self, values: Array, index: Array) -> Array:
+        leading = np.shape(values)[: np.ndim(values) - len(self.whole.shape)]
+        return np.reshape(values, (*leading, -1))[..., index][()]
+
+    def mean(self) -> Array:
+        return self._pick(self.whole.mean(), self.index)
+
+    def var(self) -> Array:
+        return self._pick(self.whole.var(), self.index)
+
+    def _each(self, method: str, argument: ArrayLike) -> Array:
+        x, index = np.broadcast_arrays(as_floats(argument, "x"), self.index)
+        out = np.empty(x.shape)
+        for position in np.unique(self.index):
+            values = x[index == position].reshape(-1, *[1] * len(self.whole.shape))
+            out[index == position] = self._pick(getattr(self.whole, method)(values), position)
+        return out[()]
+
+    def logpdf(self, x: ArrayLike) -> Array:
+        if not self.whole.event_shape:
+            return self._each("logpdf", x)
+        raise NotImplementedError(f"The elements of {self.whole} have no density of their own.")
+
+    def cdf(self, x: ArrayLike) -> Array:
+        return self._each("cdf", x)
+
+    def ppf(self, q: ArrayLike) -> Array:
+        return self._each("ppf", q)
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        size = shape[: len(shape) - len(self.batch_shape)]
+        return self._pick(self.whole.sample(size, rng), self.index)
+
+
+def elements(law: Law, index: Array) -> Law:
+    """The laws of a variable's elements at flat positions: named ones, where they have names."""
+    if law.event_shape:
+        with suppress(NotImplementedError):
+            law = law.marginal()
+    named = (law.domains or isinstance(law, Composite | Patchwork)) and not law.event_shape
+    return take(law, index) if named else Elements(law, index)
 
 
 class Patchwork(Law):

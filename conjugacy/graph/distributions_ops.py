@@ -1,6 +1,8 @@
 """PyTensor operations that call a family's own NumPy code, so that any family can be sampled."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from pytensor.graph.op import Op
 from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy import families
-from conjugacy.families import Family
+from conjugacy.families import CustomFamily, Family
 from conjugacy.messages.natural import Prior, as_vectors, core_of, once_each
 
 type Array = np.ndarray
@@ -155,13 +157,26 @@ def eta_shape(family: Family) -> Shape:
     return (family.n_statistics,) * core_of(family)
 
 
+@lru_cache(64)
+def fingerprint(family: Family) -> str:
+    """Tells families apart from one process to the next: a user's own, by its t and log h."""
+    if not isinstance(family, CustomFamily):
+        return family.name
+    values = np.append(family.measure.near_terms(), getattr(family.support, "states", ()))
+    content = (
+        f"{family.support}".encode() + (np.arcsinh(values).round(8) + 0).astype("<f8").tobytes()
+    )
+    return f"custom#{sha256(content).hexdigest()[:24]}"
+
+
 class ExponentialFamilyRV(RandomVariable):
-    __props__ = (*RandomVariable.__props__, "family")  # type: ignore[assignment]
+    __props__ = (*RandomVariable.__props__, "family", "fingerprint")  # type: ignore[assignment]
     name = "exponential_family"
     _print_name = ("ExponentialFamily", "\\operatorname{ExponentialFamily}")
 
     def __init__(self, family: Family, **options: Any) -> None:
         self.family = family
+        self.fingerprint = options.pop("fingerprint", None) or fingerprint(family)
         whole = getattr(family, "on_integers", family.support.discrete)
         signature = f"{_axes(eta_shape(family))}->{_axes(family.event_shape)}"
         super().__init__(

@@ -69,6 +69,8 @@ def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
 def distribution_name(op: Any) -> str:
     if type(op) in DENSITIES:
         return DENSITIES[type(op)].name
+    if isinstance(op, ExponentialFamilyRV):
+        return f"ExponentialFamily {op.fingerprint}"
     name = type(op).__name__.strip("_").removesuffix("RV")
     return name if is_library_class(op) else "CustomDist"
 

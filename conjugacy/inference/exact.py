@@ -11,7 +11,6 @@ import xarray as xr
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.engines.collapsed import Collapsed
-from conjugacy.engines.link_laws import LinkLaws
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.graph.factorize import Factorization, factorize
@@ -19,13 +18,13 @@ from conjugacy.graph.links import Links
 from conjugacy.graph.remainder import Remainder
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
-from conjugacy.inference.predictive import likelihood_named, predict
 from conjugacy.inference.summary import printed_table, summary_frame
 from conjugacy.inference.trees import Labels, build_tree, collect, stored_names
 from conjugacy.plan import Plan, make_plan
 from conjugacy.resources import require_memory
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load on first use, to keep the first posterior quick
+    from conjugacy.engines.link_laws import LinkLaws
     from conjugacy.inference.loo import ExactLOO
 
 
@@ -41,9 +40,16 @@ class Posterior(Mapping[str, Law]):
         self._nowhere = Points(inputs.data, {})
         self._laws = {n: block.law(self._nowhere) for n, block in self.collapsed.blocks.items()}
         for name in plan.forward:
-            self._laws[name] = predict(self._links(), structure.factors[name], inputs.data)
+            self._laws[name] = self._predict(name)
 
-    def _links(self) -> LinkLaws:
+    def _predict(self, name: str, covariates: Any = None) -> Law:
+        from conjugacy.inference.predictive import predict
+
+        return predict(self._links(), self.structure.factors[name], self.inputs.data, covariates)
+
+    def _links(self) -> "LinkLaws":
+        from conjugacy.engines.link_laws import LinkLaws
+
         return LinkLaws(self.collapsed, self._laws, self.__getitem__)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
@@ -89,8 +95,9 @@ class Posterior(Mapping[str, Law]):
         of one draw are independent: for joint draws, pass `sample()` to PyMC's
         `sample_posterior_predictive`.
         """
-        name = likelihood_named(self.inputs.data.graph.observed, name, "name")
-        return predict(self._links(), self.structure.factors[name], self.inputs.data, data)
+        from conjugacy.inference.predictive import likelihood_named
+
+        return self._predict(likelihood_named(self.inputs.data.graph.observed, name, "name"), data)
 
     def loo(self, var_name: Any = None) -> "ExactLOO":
         """Exact leave-one-out of one likelihood, or of a list of them, for `az.compare`."""

@@ -91,7 +91,9 @@ def test_bayes_identity_draws_and_predictive(member):
     predictive = posterior.predictive()
     assert_allclose(predictive.logpdf(x[0]), posterior.log_evidence(x[:1]), atol=1e-7)
     new = predictive.sample(1000, rng=1)
-    if member.family != f.InverseGamma.given():  # whose mean is infinite for any alpha below 1
+    if member.family == f.LogNormal.given():  # the exponential of a Student-t
+        assert predictive.mean() == np.inf
+    elif member.family != f.InverseGamma.given():  # whose mean is infinite for any alpha below 1
         assert_mean(new, predictive.mean())
     if not member.event_shape:
         median = predictive.median()

@@ -114,6 +114,37 @@ def test_stacked_vectors():
     assert post.predictive().mean()[:2] == pytest.approx([12 / 4, 13 / 6])
 
 
+def test_stored_statistics_know_their_family():
+    def model(statistic):
+        return grouped(cj.exponential_family(statistic, range(1, 7)), 7.0, 2.0, ROLLS, GROUP)
+
+    stored = cj.summarize(model(lambda x: x), {"g": [0, 0], "x": [1, 2]})
+    assert cj.posterior(model(lambda x: x), data=stored)["eta"].lambda1[0] == 10
+    with pytest.raises(cj.InvalidInputError, match="ExponentialFamily"):
+        cj.posterior(model(lambda x: 7 - x), data=stored)
+
+
+def test_ordinary_parameters_as_deterministics():
+    with pm.Model():
+        eta = cj.ConjugatePrior("eta", f.Gamma, [0.5, 4.0], 2.0)
+        pm.Deterministic("shape_and_rate", eta * np.array([1, -1]) + np.array([1, 0]))
+        pm.Deterministic("twice", 2 * cj.ConjugatePrior("tilt", DIE, 8.0, 2.0))
+        pm.Deterministic("variance", 3 * cj.InverseWishart("cov", 7.5, COV)[0, 0])
+        cj.ExponentialFamily("y", f.Gamma, eta, observed=np.zeros(0))
+        post = cj.posterior()
+    low, high = post["eta"].interval(0.8)
+    np.testing.assert_allclose(post["shape_and_rate"].ppf(0.1), [low[0] + 1, -high[1]])
+    assert post["twice"].cdf(0.6) == pytest.approx(post["tilt"].cdf(0.3))
+    assert post["twice"].pdf(0.6) == pytest.approx(post["tilt"].pdf(0.3) / 2)
+    assert post["variance"].ppf(0.3) == pytest.approx(stats.invgamma(3.25, scale=3).ppf(0.3))
+    assert post.predictive().mean().shape == (0,)
+
+
+def test_raw_squares_that_cancel_are_refused():
+    with pytest.raises(cj.InvalidInputError, match="too few digits"):
+        cj.ConjugatePrior.dist(f.Normal, [2e9, 2e18 + 2e3], 2.0)
+
+
 def test_data_outside_the_support_are_named():
     with pytest.raises(cj.InvalidInputError, match=r"'y'.*index 1 is 7"):
         cj.posterior(grouped(DIE, 7.0, 2.0, [1, 7], [0, 1]))

@@ -157,6 +157,13 @@ def test_no_data_gives_the_prior(prior):
     np.testing.assert_allclose(law.logpdf(value), pm.logp(x, value).eval(mode="FAST_COMPILE"), 1e-6)
 
 
+def test_an_unrelated_prior_leaves_a_network_its_laws():
+    with pm.Model():
+        pm.Normal("child", pm.Normal("parent", 1, 3), 4)
+        pm.HalfCauchy("other", 1)
+        assert cj.posterior()["child"].std() == pytest.approx(5)
+
+
 def test_a_variable_with_no_law_is_refused():
     with pm.Model():
         pm.Normal("x", 0, pm.HalfCauchy("s", 1))
