@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.scalar as scalars
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
@@ -234,7 +235,10 @@ class RowProof:
 
     def misaligned(self, name: str) -> str | None:
         """Why row i of a likelihood is not proved to read row i of its columns alone."""
-        if batch_rank(unwrap(self.graph.observed[name])) < 1:
+        rv = unwrap(self.graph.observed[name])
+        if isinstance(rv.owner.op, RandomWalkRV):
+            return "each value of a random walk depends on the last, a lag across rows"
+        if batch_rank(rv) < 1:
             return None
         for variable, by_row in _arguments(self.graph, name):
             state = self.state(variable)

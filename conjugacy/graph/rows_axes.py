@@ -13,6 +13,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape
 
 from conjugacy.graph.interpreter import IDENTITY, SUBTENSOR
+from conjugacy.graph.variables import is_distribution
 
 type Axes = list[int | None]
 
@@ -31,10 +32,15 @@ def carried_axes(node: Apply, axis: int) -> Axes | None:
 
     None for an input that every slice reads whole, and for the result if nothing is proved.
     """
-    op, inputs, rank = node.op, node.inputs, node.outputs[0].type.ndim
+    op, inputs, rank = node.op, node.inputs, getattr(node.outputs[-1].type, "ndim", 0)
     others: Axes = [None] * (len(inputs) - 1)
     if passes_through(node):
         return [axis, *others]
+    if is_distribution(node.outputs[-1]):  # a mixture's component
+        size = op.size_param(node)
+        return [
+            axis if v is not size and getattr(v.type, "ndim", -1) == rank else None for v in inputs
+        ]
     if isinstance(op, Elemwise) or (isinstance(op, Blockwise) and axis < op.batch_ndim(node)):
         return [axis] * len(inputs)
     if isinstance(getattr(op, "core_op", op), Dot):

@@ -63,7 +63,7 @@ class Reducer:
             raise NotSummarizableError(f"The model cannot be summarised by chunks: {reason}.")
         if not names:
             raise InvalidInputError(
-                f"The data give no likelihood any rows. Give {shown(columns.axes)}."
+                f"The data give no likelihood any rows. The model's columns: {shown(columns.axes)}."
             )
         recipes: dict[str, Recipe] = {}
         for name in names:

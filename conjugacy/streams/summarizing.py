@@ -45,10 +45,12 @@ def summarize(
     snapshot = Binding(ModelGraph(model))
     if data is None:
         reducer = Reducer(snapshot, labels=False)
-        own = reducer.columns
-        return summarize_with(
-            reducer, {name: snapshot.value(own.leaves[name]) for name in own.axes}
-        )
+        leaves, observed = reducer.columns.leaves, snapshot.graph.observed
+        own = {
+            name: snapshot.observation(name) if name in observed else snapshot.value(leaves[name])
+            for name in reducer.columns.axes
+        }
+        return summarize_with(reducer, own, progress)
     return summarize_with(Reducer(snapshot, None, columns, labels), data, progress)
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -109,7 +110,7 @@ def _parse(text: pa.Array) -> np.ndarray:
     except pa.ArrowInvalid:
         known = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTHS), text.type))
         spelled = pa.array([str(value) for value in TRUTHS.values()], text.type).take(known)
-        text = pc.coalesce(spelled, text)
+        text = pc.replace_substring(pc.coalesce(spelled, text), "−", "-")
         if not (valid := flags(pc.match_substring_regex(text, NUMBER))).all():
             row = int(np.argmin(valid))
             raise CellError(row, _why_not_a_number(text[row].as_py())) from None
@@ -163,7 +164,7 @@ def as_codes(column: Any, labels: Sequence[Any]) -> np.ndarray:
         )
     spellings: list[Callable[[Any], Any]] = [
         list,
-        lambda items: [str(item).strip() for item in items],
+        lambda items: [unicodedata.normalize("NFC", str(item).strip()) for item in items],
         spelled_numbers,
     ]
     if isinstance(labels[0], datetime.date | np.datetime64):

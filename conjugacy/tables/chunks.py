@@ -38,7 +38,8 @@ def find_header(name: str, headers: Sequence[Any], origin: str) -> int | None:
 def missing_column(name: str, headers: Sequence[Any], origin: str) -> InvalidInputError:
     hint = ""
     if len(headers) == 1 and re.search(r"[,;\t|]", str(headers[0])):
-        hint = " It was read as one column: do all its rows have the same number of cells?"
+        hint = " It was read as one column: do all its rows have the same number of cells? "
+        hint += "A line of spaces counts as a row."
     elif headers and all(re.match(cells.NUMBER, str(header)) for header in headers):
         hint = " Is the header missing, or shorter than the rows (as with decimal commas)?"
     return InvalidInputError(

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from conjugacy.tables.chunks import Chunk, find_header, normalise
 CHUNK_ROWS = 1 << 18  # of text, at most; Parquet, whose cells are smaller, has four times as many
 CHUNK_CELLS = 6_000_000
 TITLE_ROWS = 40  # how far down the header may be
+TOTALS = ("total", "totals", "grand total", "sum")
 PARQUET = (".parquet", ".pq", ".parq")
 
 # Cells stay text, so that no type is guessed from the first rows; no row is taken for a comment.
@@ -60,17 +62,21 @@ def read_file(
                 name: find_header(name, found, origin) for name in (headers if whole else wanted)
             }
             chosen = {name: place for name, place in places.items() if place is not None}
-            distinct = sorted(set(chosen.values()))
+            distinct, last = sorted({*chosen.values(), *([] if parquet else [0])}), ""
             rows = rows or min(
                 CHUNK_ROWS * (4 if parquet else 1), CHUNK_CELLS // max(len(chosen), 1)
             )
             for batch in read(distinct, rows) if chosen else ():
                 columns = {name: batch.column(distinct.index(p)) for name, p in chosen.items()}
                 if len(batch):
+                    last = "" if parquet else str(batch.column(0)[-1]).strip()
                     yield Chunk(columns, headers, origin, done, path=path)
                 done += len(batch)
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise InvalidInputError(f"{origin} cannot be read. {_cause(error)}") from None
+    if last.lower().rstrip(":") in TOTALS:
+        message = f"The last row of {origin} begins with {last!r}, and is counted like the others."
+        warnings.warn(f"{message} If it is their sum, remove it.", UserWarning, stacklevel=2)
     if not done:
         yield Chunk({name: [] for name in chosen}, headers, origin, path=path)
 
@@ -132,11 +138,12 @@ def _header(
     ]
     first_value = has_value.index(True) if any(has_value) else 0
 
-    def merit(place: int) -> tuple[int, bool, int, bool]:
+    def merit(place: int) -> tuple[int, bool, int, bool, bool]:
         row, above = rows[place], place < first_value
         set_apart = above and place > 0 and not any(rows[place - 1])
         named = len(names.intersection(map(normalise, row)))
-        return named, above, sum(map(bool, row)) + (not row[0] and any(row)), set_apart
+        width = sum(map(bool, row)) + (not row[0])  # pandas writes no header over its index
+        return named, above, width, not row[0].startswith(("#", "sep=")), set_apart
 
     place = max((place for place, row in enumerate(rows) if any(row)), key=merit)
     if any(has_value[:place]):  # a full row of values is no title
@@ -152,5 +159,8 @@ def _cause(error: Exception) -> str:
     if re.search("unicode|utf-8|encoding", text, re.IGNORECASE):
         return "It is not UTF-8 text: save it as CSV UTF-8."
     if "sniffing" in text:
-        return "It is no table of UTF-8 text with one separator and rows of equal length."
+        return (
+            "It must be UTF-8 text with one separator, one kind of line ending, every quote "
+            "closed and rows of equal length."
+        )
     return " ".join(text.split())[:400]

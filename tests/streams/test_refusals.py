@@ -32,6 +32,16 @@ def empirical_prior(d):
     pm.Normal("obs", pm.Normal("m", y.mean(), 2), 1.2, observed=y)
 
 
+def walk(d):
+    start = pm.Normal.dist(0, 2)
+    pm.GaussianRandomWalk("obs", pm.Normal("drift", 0.3, 2), 1.2, init_dist=start, observed=d("y"))
+
+
+def mixture(d):
+    means = d("x")[:, None] * pm.Normal("b", 0.3, 2, shape=2)
+    pm.NormalMixture("obs", [0.3, 0.7], means, 1.2, observed=d("y"))
+
+
 def potential(d):
     y, m = d("y"), pm.Normal("m", 0.3, 2)
     pm.Normal("obs", m, 1.2, observed=y)
@@ -60,6 +70,8 @@ REFUSED = [
     (with_mean(lambda b, x, y: x + pm.Normal("e", shape=x.shape)), "'e' has an element for each"),
     (with_mean(lambda b, x, y: x * pm.Bernoulli("on", 0.3) + b), "discrete 'on'"),
     (with_mean(lambda b, x, y: pt.exp(b * x)), "no fixed statistics"),
+    (walk, "lag"),
+    (mixture, "Mixture likelihood"),
     (logistic, "no fixed statistics"),
     (overdispersed, "no fixed statistics"),
     (empirical_prior, "the prior of 'm' depends on the rows"),
@@ -91,6 +103,12 @@ def test_a_column_that_is_read_only_as_a_whole_is_not_ignored():
     model, data = build(with_mean(lambda b, x, y: b * x.mean()), DATA)
     with pytest.raises(cj.NotSummarizableError, match=ACROSS):
         cj.summarize(model, pd.DataFrame(data) + 1)
+
+
+def test_a_mixture_needs_all_its_columns():
+    model, data = build(mixture, DATA)
+    with pytest.raises(cj.InvalidInputError, match="no column 'x'"):
+        cj.sample(model=model, data={"y": data["y"]})
 
 
 def test_one_new_row_is_not_spread_over_a_plain_covariate():

@@ -131,3 +131,9 @@ def test_the_model_and_the_data_may_each_be_left_out():
     with model:
         for statistics in (cj.summarize(), cj.summarize(data), cj.summarize(data=data)):
             assert_same(cj.posterior(data=statistics), cj.posterior())
+
+
+def test_an_observation_that_the_model_repeats_is_counted_as_often():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("m", 1, 2), 1.2, observed=[3.0], shape=3)
+        assert_same(cj.posterior(data=cj.summarize()), cj.posterior())

@@ -15,6 +15,7 @@ SAME = {
     "title": "Survey of 2024\n\n" + CLEAN,
     "padded title": "Survey,,\nYear,2024,\n,,\n" + CLEAN,
     "headers": CLEAN.replace("body_mass,y,site", " Body Mass ,Y,SITE"),
+    "minus sign": CLEAN.replace("-", "−"),
     "spaces": CLEAN.replace(",", " , "),
     "truths": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",FALSE,"),
     "answers": CLEAN.replace(",1,", ",yes,").replace(",0,", ",No,"),
@@ -42,7 +43,9 @@ def test_files_as_people_save_them(write, variant):
     }
 
 
-@pytest.mark.parametrize("text", ["y\n1\n\n0\n\n", "Flips\n\ny\n1\n0", "y\n 1\n \n0\n"])
+@pytest.mark.parametrize(
+    "text", ["y\n1\n\n0\n\n", "Flips\n\ny\n1\n0", "y\n 1\n \n0\n", "# Flips\n# by hand\ny\n1\n0"]
+)
 def test_one_column(write, text):
     assert read_frame(write(text))["y"].tolist() == [1, 0]
 
@@ -82,6 +85,13 @@ def test_no_type_or_width_is_assumed_from_the_first_rows(write):
         [chunk.numbers("y") for chunk in read_chunks(write(start + "1,oops\n"), ["y"], 20_000)]
     with pytest.raises(InvalidInputError, match="Line: 50002"):
         list(read_chunks(write(start + "1,2,3\n"), ["y"]))
+    with pytest.raises(InvalidInputError, match="Line: 50002"):
+        list(read_chunks(write(start + '"1,2\n3,4\n'), ["y"]))
+
+
+def test_a_row_of_totals_is_pointed_out(write):
+    with pytest.warns(UserWarning, match="begins with 'Total'"):
+        list(read_chunks(write("site,y\na,1\nb,2\nTotal,3\n"), ["y"]))
 
 
 def test_a_frame_complains_only_of_columns_that_are_read(write):
