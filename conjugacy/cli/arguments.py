@@ -40,13 +40,14 @@ def _setting(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _add_model(command: argparse.ArgumentParser) -> None:
+def _add_model(command: argparse.ArgumentParser, many_files: bool) -> None:
     add = command.add_argument
     add("model", metavar="MODEL", help="a bundled model, or a Python file with build(data)")
     add(
         "--data",
         metavar="FILE",
-        action="append",
+        action="extend",
+        nargs="+" if many_files else 1,
         default=[],
         help="CSV, Parquet, a quoted glob or saved statistics; may be repeated "
         "(default: the script's DATA)",
@@ -66,7 +67,7 @@ def _add_model(command: argparse.ArgumentParser) -> None:
         default=[],
         help="a keyword argument of build, such as a prior's parameter",
     )
-    add("--like", metavar="FILE", help="with saved statistics: rows to build the model on")
+    add("--like", metavar="FILE", help="for statistics: rows to build the model on")
     add("--json", action="store_true", help="print one JSON object, and nothing else")
     add("--traceback", action="store_true", help="show the Python traceback of an error")
 
@@ -91,7 +92,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         made = commands.add_parser(name, help=purpose, description=f"{purpose}.")
-        _add_model(made)
+        _add_model(made, many_files=name == "summarize")
         return made
 
     _add_sampling(command("run", "Print the posterior beside NUTS, and check NUTS's draws"))

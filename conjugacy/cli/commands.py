@@ -17,8 +17,6 @@ from conjugacy.cli.scripts import Script
 from conjugacy.cli.solutions import Moments, Solution
 from conjugacy.cli.status import VERDICTS, Status
 from conjugacy.errors import InvalidInputError
-from conjugacy.graph.binding import Binding
-from conjugacy.graph.model import ModelGraph
 from conjugacy.inference.explanation import explain
 from conjugacy.inference.progress import log
 from conjugacy.inference.trees import Labels
@@ -51,6 +49,7 @@ class Job:
             **self.console.document,
             "method": solution.method,
             "log_evidence": solution.log_evidence,
+            "labels": _axis_labels(problem.labels, solution.names),
         }
         if solution.closed_form is not None:
             self.console.say(solution.closed_form)
@@ -59,8 +58,7 @@ class Job:
         return solution
 
     def compare(self, problem: Problem, columns: Mapping[str, Mapping[str, Moments]]) -> None:
-        labels = Labels.of(Binding(ModelGraph(problem.model)), with_rows=False)
-        self.console.say(f"\n{moments_table(columns, labels)}")
+        self.console.say(f"\n{moments_table(columns, problem.labels)}")
 
     def judge(self, draws: xr.DataTree, problem: Problem) -> Report:
         report = check(draws, problem.model, data=problem.statistics)
@@ -79,6 +77,15 @@ class Job:
             tree.to_netcdf(paths[-1], engine="h5netcdf")
         self.console.say(f"\nSaved {', '.join(paths)}")
         self.console.document["saved"] = paths
+
+
+def _axis_labels(labels: Labels, names: list[str]) -> dict[str, list[list[str] | None]]:
+    """For each variable that has dims, the labels along each axis."""
+    return {
+        name: [list(map(str, labels.coords.get(dim, ()))) or None for dim in labels.dims[name]]
+        for name in names
+        if labels.dims.get(name)
+    }
 
 
 def _plain(moments: Mapping[str, Moments]) -> dict[str, Any]:

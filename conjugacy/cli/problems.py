@@ -1,18 +1,24 @@
 """A script and files as a model: built on the rows, or beside statistics that stand for them."""
 
 import argparse
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 from conjugacy.cli.scripts import Script
 from conjugacy.cli.stand_ins import build_without_rows
 from conjugacy.errors import InvalidInputError
-from conjugacy.inference.progress import progress_bar
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.model import ModelGraph
+from conjugacy.inference.progress import PATIENCE
+from conjugacy.inference.trees import Labels
 from conjugacy.streams.building import summarize_files
 from conjugacy.streams.statistics import Statistics
 from conjugacy.streams.storage import is_saved, load
@@ -35,6 +41,10 @@ class Problem:
         if self.statistics is not None:
             return self.statistics.rows
         return None if self.frame is None else len(self.frame)
+
+    @property
+    def labels(self) -> Labels:
+        return Labels.of(Binding(ModelGraph(self.model)), with_rows=False)
 
 
 class Sources:
@@ -100,19 +110,26 @@ class Sources:
         parts = [load(file) for file in saved]
         if not self.tables:
             return self._beside(sum(parts[1:], parts[0]))
-        with progress_bar("Reading rows", None, shown=True) as advance:
-            model, new = summarize_files(self.build, self.tables, self.renames, advance)
-            if parts and _labels(new) != _labels(parts[0]):
+        with _counting_rows() as advance:
+            if self.like is not None:
+                model = summarize_files(self.build, self.like, self.renames)[0]
+                new = self._summarize_for(model, None, advance)
+            else:
+                model, new = summarize_files(self.build, self.tables, self.renames, advance)
+            ours, theirs = _labels(new), _labels(parts[0] if parts else new)
+            moved = [ours[column] != theirs[column] for column in ours.keys() & theirs.keys()]
+            if any(moved):
                 # The new rows lack some groups, so their own model numbers the rest differently.
+                # A column whose labels moved with the rows holds labels, and not positions.
                 model = self._beside(parts[0]).model
-                new = self._summarize_for(model, advance)
+                new = self._summarize_for(model, all(moved) or None, advance)
         return Problem(model, statistics=sum(parts, new))
 
-    def _summarize_for(self, model: Any, advance: Callable[[int], None]) -> Statistics:
-        columns = {
-            name: header for name, header in self.renames.items() if name in model.named_vars
-        }
-        return summarize(model, self.tables, columns=columns, labels=True, progress=advance)
+    def _summarize_for(
+        self, model: Any, labels: bool | None, progress: Callable[[int], None]
+    ) -> Statistics:
+        columns = {name: old for name, old in self.renames.items() if name in model.named_vars}
+        return summarize(model, self.tables, columns=columns, labels=labels, progress=progress)
 
     def _beside(self, statistics: Statistics) -> Problem:
         if self.like is not None:
@@ -120,5 +137,21 @@ class Sources:
         return Problem(build_without_rows(self.script, statistics), statistics=statistics)
 
 
-def _labels(statistics: Statistics) -> Mapping[str, Any]:
-    return {name: summary.recipe["labels"] for name, summary in statistics.summaries.items()}
+def _labels(statistics: Statistics) -> dict[str, list[str]]:
+    """Of each group column that has them."""
+    return {
+        column: summary.recipe["labels"][group["dim"]]
+        for summary in statistics.summaries.values()
+        for column, group in summary.recipe["groups"].items()
+        if group["dim"] in summary.recipe["labels"]
+    }
+
+
+@contextmanager
+def _counting_rows() -> Iterator[Callable[[int], None]]:
+    """A file's length is not known, so this counts. After a long read the count stays shown."""
+    columns = SpinnerColumn(), "{task.completed:,.0f} rows read", TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield partial(bar.advance, task)
+        bar.live.transient = (bar.tasks[0].elapsed or 0) < PATIENCE

@@ -98,8 +98,10 @@ def test_columns_and_settings_reach_build(tmp_path, capsys):
 
 def test_a_renamed_response_is_not_also_a_predictor(tmp_path, capsys):
     rows = write(tmp_path / "rows.csv", "Dose,Cured Rats,note\n1,2.1,a\n2,3.9,b\n3,6,c\n")
-    found = posterior(capsys, "linear_regression", "--data", rows, "--column", "y=cured rats")
-    assert found["slope"]["mean"] == pytest.approx([1.95], abs=0.01)
+    given = ["--data", rows, "--column", "y=cured rats", "--json"]
+    found = command(capsys, "posterior", "linear_regression", *given).json
+    assert found["labels"] == {"slope": [["dose"]]}
+    assert found["posterior"]["slope"]["mean"] == pytest.approx([1.95], abs=0.01)
 
 
 def test_a_script_imports_its_neighbours_and_names_its_own_data(coin, tmp_path, capsys):

@@ -98,3 +98,23 @@ def test_another_likelihood_or_a_transform_in_build_is_refused(tmp_path, capsys)
     outcome = command(capsys, "posterior", noisier, "--data", saved)
     assert outcome.code == 2
     assert "another likelihood" in outcome.err
+
+
+def test_other_rows_supply_the_groups_that_the_first_chunk_lacks(tmp_path, capsys):
+    script, saved = write(tmp_path / "shops.py", GROUPS), tmp_path / "shops.stats"
+    monday, tuesday = days(tmp_path)
+    assert summarize(capsys, script, tuesday, saved, "--like", monday).code == 0
+    level = posterior(capsys, script, "--data", saved)["level"]
+    assert (level["mean"][1], level["sd"][1]) == pytest.approx((1, 3))  # north keeps its prior
+
+
+def test_saved_files_merge_and_a_long_read_shows_its_count(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("conjugacy.cli.problems.PATIENCE", 0)
+    for name, rows in [("a", "y\n1\n1\n0\n"), ("b", "y\n1\n0\n1\n1\n")]:
+        table = write(tmp_path / f"{name}.csv", rows)
+        outcome = summarize(capsys, "beta_bernoulli", table, tmp_path / f"{name}.stats")
+    assert "4 rows read" in outcome.err
+    both = ["--data", tmp_path / "a.stats", tmp_path / "b.stats", "--out", tmp_path / "all"]
+    assert command(capsys, "summarize", "beta_bernoulli", *both).code == 0
+    found = posterior(capsys, "beta_bernoulli", "--data", tmp_path / "all")
+    assert found["p"]["mean"] == pytest.approx(6 / 9)
