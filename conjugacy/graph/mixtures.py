@@ -18,6 +18,7 @@ from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.abstract import _logprob
+from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
@@ -57,11 +58,16 @@ def arguments_of(rv: Variable) -> list[tuple[Variable, int]] | None:
     return list(zip(parameters, op.ndims_params, strict=True))
 
 
-def _log_density(rv: Variable, value: Variable) -> Variable:
+def _log_density(graph: ModelGraph, rv: Variable, name: str) -> Variable:
     """PyMC's, but not held to the distribution's declared size, which new rows need not have."""
     if arguments_of(rv) is None:
-        return pm.logp(rv, value, warn_rvs=False)
-    op, size = rv.owner.op, rv.owner.op.size_param(rv.owner)
+        # PyMC may derive this one on a copy of the graph, where only inputs keep their identity.
+        values = {free: graph.placeholder(each) for each, free in graph.free.items()}
+        values |= {graph.observed[each]: data for each, data in graph.observations.items()}
+        [rv] = replace_rvs_by_values([rv], rvs_to_values=values)
+        return pm.logp(rv, graph.observations[name])
+    value, op = graph.observed[name], rv.owner.op
+    size = op.size_param(rv.owner)
     return _logprob(op, (value,), *(NoneConst if v is size else v for v in rv.owner.inputs))
 
 
@@ -124,7 +130,7 @@ class Part:
             assert piece is not None
             return piece.evaluate(points)
         if component not in self._log_densities:
-            self._log_densities[component] = _log_density(rv, data.graph.observed[self.name])
+            self._log_densities[component] = _log_density(data.graph, rv, self.name)
         return data.evaluate(self._log_densities[component], points)
 
 

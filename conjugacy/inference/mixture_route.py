@@ -84,6 +84,9 @@ def plan_mixture(
     `enumerable` says that the labels are few enough to be summed over jointly.
     """
     data, graph = mixture.data, mixture.data.graph
+    totals = data.evaluate(mixture.weights, data.probe).sum(-2)
+    if not mixture.rows or not np.allclose(totals, 1):
+        return None
     parameters = Parameters.of(structure, mixture)
     for name in parameters.names:
         discrete = structure.variables[name].support == Support.DISCRETE

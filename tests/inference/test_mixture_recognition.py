@@ -125,6 +125,8 @@ SPELLINGS = {
     "two families": (lambda: pm.Mixture("y", weights(), [pm.Exponential.dist(scales(())), pm.Gamma.dist(3, 2)], observed=Y), LINEAR, False),
     "outliers": (lambda: pm.Mixture("y", weights(), [pm.Normal.dist(means(())), pm.Uniform.dist(0, 2)], observed=Y), PLAIN, False),
     "StudentT": (lambda: pm.Mixture("y", weights(), pm.StudentT.dist(nu=3, mu=means()), observed=Y), PLAIN, True),
+    "Censored": (lambda: pm.Mixture("y", weights(), [pm.Censored.dist(pm.Normal.dist(m), None, 2.9) for m in means()], observed=Y), PLAIN, True),
+    "a stack of scalars": (lambda: with_prior(pt.stack([pm.Normal("a", 1), pm.Normal("b", 1)])), GAUSSIAN, True),
     "two Normals a row": (lambda: two_observed(pm.Normal), GAUSSIAN, True),
     "a Normal and a Poisson": (lambda: two_observed(pm.Poisson), PLAIN, True),
     "regressions": (regressions, PLAIN, True),
@@ -202,6 +204,18 @@ def test_every_spelling_is_sampled(name):
         assert all(np.isfinite(posterior[rv.name]).all() for rv in model.free_RVs)
     else:
         assert name == "outliers"
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: pm.NormalMixture("y", pm.Beta("w", 2, 2, shape=2), means(), 1, observed=Y),
+        lambda: pm.NormalMixture("y", weights(), means(), 1, observed=np.empty(0)),
+    ],
+    ids=["weights that do not sum to 1", "no rows"],
+)
+def test_what_the_sampler_cannot_serve_takes_another_route(build):
+    assert cj.explain(bound(build).graph.model).method != "mixture"
 
 
 def test_explain_names_the_conditionals_and_the_obstacle():

@@ -58,7 +58,8 @@ class Stage:
         shares = means.var(1, ddof=1) / (ranks.var((1, 2)) + 1e-9)
         # The worst of many noisy ratios is too bad by about this much.
         luck = 1 + np.sqrt(2 / walkers) * np.sqrt(np.log(len(shares)))
-        return float(luck / max(shares.max(), 1e-9)), means[shares.argmax()]
+        frozen = not np.ptp(self.log_density, axis=1).all()
+        return 1.0 if frozen else float(luck / max(shares.max(), 1e-9)), means[shares.argmax()]
 
 
 class Population:
