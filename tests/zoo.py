@@ -223,6 +223,12 @@ def missing_counts():
 
 
 @exact
+def partly_missing_vectors():
+    partial = np.where(X[:, :2] > 1.2, np.nan, vectors)
+    pm.MvNormal("y", pm.Normal("mu", 1, 3, shape=2), COV, observed=partial)
+
+
+@exact
 def observed_parent():
     first = pm.Normal("first", pm.Normal("mu", 1, 2), 1, observed=x)
     pm.Normal("y", pm.Normal("slope", 0.2, 1) * first, 2, observed=real)
@@ -339,6 +345,13 @@ def named_dims_hierarchy():
     effect = pmd.Normal("effect", 1, pmd.HalfNormal("tau", 2), dims=("group",))
     index = pmd.Data("index", g, dims=("row",))
     pmd.Normal("y", effect.isel(group=index), 1, observed=pmd.Data("real", real, dims=("row",)))
+
+
+@collapsed("precision")
+def partly_missing_under_a_wishart():
+    partial = np.where(X[:, :2] > 1.2, np.nan, vectors)
+    tau = pm.Wishart("precision", 4, COV)
+    pm.MvNormal("y", pm.Normal("mu", 1, 3, shape=2), tau=tau, observed=partial)
 
 
 @collapsed("phase")

@@ -17,6 +17,7 @@ from conjugacy.errors import NotConjugateError
 from conjugacy.graph.covariances import split_covariance
 from conjugacy.graph.distributions_links import read_natural
 from conjugacy.graph.distributions_ops import ConjugatePriorRV, ExponentialFamilyRV
+from conjugacy.graph.imputation import imputed_vectors, joined_value
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE
@@ -100,6 +101,11 @@ def _factor(links: Links, name: str) -> Factor:
         obstacle = f"{name!r} is a function of a distribution"
     elif any(RANDOM in graph.dependencies(v) for v in _plain_parameters(rv)):
         obstacle = f"a parameter of {name!r} is random, and no variable of this model"
+    elif (whole := imputed_vectors(rv)) is not None:
+        distribution, pieces = "partly missing MvNormal", [Piece()]
+        if observed:
+            value = joined_value(links, rv, value)
+            pieces, unknowns = read_distribution(links, whole, value), unknowns | value.unknowns
     else:
         pieces = read_distribution(links, rv, value)
     if is_improper(op):

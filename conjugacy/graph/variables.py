@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import continuous, multivariate, transforms
-from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.logprob import transforms as base_transforms
 from pytensor.graph.basic import Variable as Tensor
-from pytensor.tensor.random.basic import UniformRV
+from pytensor.tensor.random.basic import MvNormalRV, UniformRV
 from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy.algebra.steps import Domain
@@ -96,6 +96,8 @@ def _support(graph: ModelGraph, rv: Tensor, transform: Any) -> Support:
         return Support.UNIT if ends == [0, 1] else Support.OTHER
     if type(op) in DENSITIES:
         return DENSITIES[type(op)].support
+    if type(op) is PartialObservedRV and type(rv.owner.inputs[0].owner.op) is MvNormalRV:
+        return Support.REAL
     if type(op) in VIEWS:
         return VIEWS[type(op)]
     if is_library_class(transform):

@@ -33,6 +33,10 @@ def _pointwise(links: LinkLaws, inputs: Inputs, name: str) -> tuple[np.ndarray, 
         )
     if factor.pieces is None:
         raise NotConjugateError(f"Leave-one-out has no closed form: {factor.obstacle}.")
+    if factor.pieces[0].arguments[0].expression.unknowns:
+        raise NotConjugateError(
+            f"Leave-one-out has no closed form: rows of {name!r} are partly missing."
+        )
     folds = Folds(links, factor, batches)
     without, within = folds.densities()
     if len(bad := np.flatnonzero(~np.isfinite(without))):
