@@ -183,9 +183,29 @@ def test_nuts_passes_on_every_kind_of_law():
     assert report.passed and report.divergences is not None, report
 
 
+def own_families():
+    die = cj.exponential_family(statistic=lambda x: x, support=range(1, 7))
+    with pm.Model() as model:
+        eta = cj.ConjugatePrior("eta", die, lambda1=7.0, lambda2=2.0)
+        cj.ExponentialFamily("rolls", die, eta, observed=[1, 4, 5, 6, 6])
+        cov = cj.InverseWishart("cov", 5, np.array([[2.0, 0.5], [0.5, 1.0]]))
+        pm.MvNormal("y", np.zeros(2), cov, observed=[[0.3, -1.0], [1.2, 0.4], [-2.0, -0.7]])
+    return model
+
+
+@pytest.mark.parametrize("name", ["eta", "cov"])
+def test_the_generic_prior_and_the_inverse_wishart(name):
+    model = own_families()
+    draws = arrays_of(sample(model))
+    assert cj.check(tree(**draws), model).passed
+    report = cj.check(tree(**draws | {name: 1.25 * draws[name]}), model)
+    assert {variable for variable, _ in failed_tests(report)} == {name}
+
+
 @pytest.mark.long
-def test_nuts_passes_on_a_normal_wishart():
-    model = EXACT["normal_wishart_by_group"]()
+@pytest.mark.parametrize("build", [own_families, EXACT["normal_wishart_by_group"]])
+def test_nuts_passes_on_matrices_and_the_generic_prior(build):
+    model = build()
     assert cj.check(pm.sample(model=model, chains=2, random_seed=0, quiet=True), model).passed
 
 

@@ -70,6 +70,18 @@ def test_power_at_two_thousand_effective_draws(shift, spread, rho, length, repea
     assert caught >= stats.binom.ppf(0.001, repeats, 0.99)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("shift", "spread"), [(0.2, 1), (0, 1.15)])
+def test_power_among_three_hundred_elements(shift, spread):
+    rng, caught = np.random.default_rng(7), 0
+    for _ in range(60):
+        scores = normals(rng, (2, 1000, 300))
+        scores[..., 3] = shift + spread * scores[..., 3]
+        caught += fails(scores)
+    print(f"{shift} {spread}: {caught} of 60")
+    assert caught >= stats.binom.ppf(0.001, 60, 0.95)
+
+
 @pytest.mark.parametrize("rho", [0.0, 0.5, 0.9])
 def test_autocorrelation_time(rho):
     series = normals(np.random.default_rng(2), (200 * 4, 2000), rho).reshape(200, -1)
