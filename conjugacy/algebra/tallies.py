@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 BLOCK = 1 << 16  # values that stay in the processor's cache from one operation to the next
 STRIP = 1 << 13  # the longest product that BLAS computes without waking threads of its own
-_UNIT = np.ones(BLOCK)
+_UNIT = np.ones(STRIP)
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,10 @@ class Tally:
 
 
 def _over_blocks(function: Callable[[np.ndarray], tuple], values: np.ndarray) -> np.ndarray:
-    """(results, blocks)."""
-    return np.array([function(values[i : i + BLOCK]) for i in range(0, len(values), BLOCK)]).T
+    """(results, blocks). Each block is a whole number of strips, or less than one."""
+    size = len(values)
+    edges = sorted({*range(0, size, BLOCK), size - size % STRIP, size})
+    return np.array([function(values[start:stop]) for start, stop in pairwise(edges)]).T
 
 
 def _ones(block: np.ndarray) -> tuple[int, bool]:
@@ -30,8 +33,8 @@ def _ones(block: np.ndarray) -> tuple[int, bool]:
     if block.dtype.kind == "f":
         ones = np.count_nonzero(block == 1)
         return int(ones), ones + np.count_nonzero(block == 0) == len(block)
-    binary = block.view(f"u{block.itemsize}").max() <= 1  # a negative number is large unsigned
-    return int(np.add.reduce(block, dtype=np.result_type(block, np.int32))), binary
+    total = int(np.add.reduce(block, dtype=np.result_type(block, np.int32)))
+    return total, block.view(f"u{block.itemsize}").max() <= 1  # a negative is large when unsigned
 
 
 def count_distinct(values: np.ndarray) -> Tally | None:
@@ -54,7 +57,7 @@ def _moments(block: np.ndarray, about_zero: bool) -> tuple[float, float, float, 
     """
     origin = 0.0 if about_zero else float(block[0])
     strips = np.subtract(block, origin, dtype=float) if origin else np.asarray(block, float)
-    strips = strips.reshape(-1, len(block) if len(block) % STRIP else STRIP)
+    strips = strips.reshape(-1, min(len(block), STRIP))
     total, squares = (
         np.vecdot(strips, _UNIT[: strips.shape[1]]).sum(),
         np.vecdot(strips, strips).sum(),

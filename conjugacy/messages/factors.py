@@ -228,7 +228,8 @@ class Factor:
         """Validate the data, and sum the log density over their rows."""
         with np.errstate(all="ignore"):
             layout = Layout(self.atoms, data)
-            with suppress(IndexError, ValueError):  # the rows themselves tell which is at fault
+            # A given variable has no stored observations, and only the rows tell which is bad.
+            with suppress(LookupError, ValueError):
                 if (tallied := self._tally(layout)) is not None:
                     return self._reduce(*tallied)
             return self._reduce(layout)

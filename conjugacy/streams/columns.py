@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Variable
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
@@ -193,7 +193,7 @@ class Columns:
         return name not in self.observing.values() or leaf in self._in_parameters
 
     @cached_property
-    def _in_parameters(self) -> set[Variable]:
+    def _in_parameters(self) -> set[Any]:
         rvs = [rv for rv in map(unwrap, self.graph.observed.values()) if is_distribution(rv)]
         return set(leaves_under(self.graph, [v for rv in rvs for v, _ in parameters(rv)]))
 

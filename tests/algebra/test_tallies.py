@@ -5,6 +5,9 @@ from scipy import stats
 
 import conjugacy as cj
 from conjugacy.algebra.tallies import count_distinct, mean_and_scatter
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.factorize import factorize
+from conjugacy.graph.model import ModelGraph
 from conjugacy.messages import factors
 from tests.streams.models import assert_same
 
@@ -85,3 +88,12 @@ def test_a_count_after_many_flags_is_counted():
     tally = count_distinct(np.r_[FLAGS, 5])
     assert tally.values.tolist() == [0, 1, 5]
     assert tally.counts.tolist() == [ROWS - FLAGS.sum(), FLAGS.sum(), 1]
+
+
+def test_many_values_of_a_given_variable_are_summed_one_by_one():
+    with pm.Model() as model:
+        pm.Normal("x", pm.Normal("m", 1, 2), 1.5, shape=ROWS)
+    data = Binding(ModelGraph(model), given={"x": REALS})
+    [squares] = factorize(data.graph, ["x"]).factors["x"].reduce(data).squares
+    at_zero = squares.coefficient[:, ~squares.ids[0].any(1)].sum(1)
+    assert at_zero @ at_zero == pytest.approx(REALS @ REALS / 1.5**2, rel=1e-12)
