@@ -15,12 +15,12 @@ from scipy.special import gammaln
 
 import conjugacy as cj
 from conjugacy.cli import run_script
-from conjugacy.families import Integers, Poisson
+from conjugacy.families import Poisson
 
 DATA = "data/discoveries.csv"
 COLUMNS = {"y": "discoveries"}
 
-dispersed = cj.exponential_family(lambda x: (x, gammaln(x + 1)), support=Integers(0, np.inf))
+dispersed = cj.exponential_family(lambda x: (x, gammaln(x + 1)), support=range(500))
 
 
 def build(data: pd.DataFrame) -> pm.Model:

@@ -23,7 +23,7 @@ COLUMNS = {"y": "articles"}
 
 COUNTS = range(500)
 STATISTICS: dict[str, Any] = {"x": lambda x: x, "log(1 + x)": np.log1p}
-COSINES = {f"cos {j}": lambda x, j=j: np.cos(j * np.pi * (x - 1) / 5) for j in range(1, 21)}
+COSINES = {f"cos {j}": lambda x, j=j: np.cos(j * np.pi * (x - 1) / 5) for j in range(1, 13)}
 
 family = cj.exponential_family(lambda x: [t(x) for t in STATISTICS.values()], support=COUNTS)
 
@@ -65,8 +65,8 @@ def pursue_geyser() -> Figure:
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="minutes of eruption", ylabel="density")
     axes.hist(minutes, bins=25, range=(1, 6), density=True, color="0.85", label="data")
-    for number, law in enumerate(found.models[:2], 1):
-        axes.plot(grid, law.pdf(grid), lw=1, label=f"after step {number}")
+    for count in (1, 3):
+        axes.plot(grid, found.models[count].pdf(grid), lw=1, label=f"after step {count}")
     axes.plot(grid, found.model.pdf(grid), "k", label=f"the last: {len(found.selected)} cosines")
     axes.legend(frameon=False)
     return figure
