@@ -18,7 +18,7 @@ from conjugacy.tables.cells import NUMBER, TRUTHS
 from conjugacy.tables.chunks import Chunk, find_header, normalise
 
 CHUNK_ROWS = 1 << 18  # of text, at most; Parquet, whose cells are smaller, has four times as many
-CHUNK_CELLS = 6_000_000
+CHUNK_CELLS = 5_000_000
 TITLE_ROWS = 40  # how far down the header may be
 TOTALS = ("total", "totals", "grand total", "sum")
 PARQUET = (".parquet", ".pq", ".parq")
