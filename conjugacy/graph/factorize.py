@@ -21,7 +21,7 @@ from conjugacy.graph.imputation import imputed_vectors, joined_value
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE
-from conjugacy.graph.variables import is_distribution, is_improper, is_library_class
+from conjugacy.graph.variables import is_distribution, is_improper, is_library_class, mass_is_known
 from conjugacy.messages import densities
 from conjugacy.messages.factors import Factor, Piece, Variable
 
@@ -88,6 +88,7 @@ def _factor(links: Links, name: str) -> Factor:
     pieces: list[Piece | None] = [None]
     obstacle = f"the {distribution} {role} of {name!r} has no conjugate form"
     unnormalised = None
+    restriction = name in links.variables and links.variables[name].restriction
     if isinstance(op, MinibatchRandomVariable):
         obstacle = unnormalised = f"total_size rescales the log density of {name!r}"
     elif observed and transform is not None:
@@ -97,6 +98,8 @@ def _factor(links: Links, name: str) -> Factor:
             f"the prior of {name!r} has no named form, and {op.prior.family.n_statistics} "
             "dimensions are too many to normalise numerically"
         )
+    elif restriction and graph.unknowns(graph.forward(name)) != own:
+        obstacle = f"the bounds of {name!r} move with its parents"
     elif not is_distribution(rv):
         obstacle = f"{name!r} is a function of a distribution"
     elif any(RANDOM in graph.dependencies(v) for v in _plain_parameters(rv)):
@@ -110,11 +113,10 @@ def _factor(links: Links, name: str) -> Factor:
         pieces = read_distribution(links, rv, value)
     if is_improper(op):
         unnormalised = f"the {distribution} prior of {name!r} is improper"
-    elif name in links.variables and links.variables[name].restriction:
-        restriction = links.variables[name].restriction
+    elif restriction:
         unnormalised = f"the {restriction} transform of {name!r} may cut its prior's mass"
-    elif not observed and not is_library_class(op):
-        unnormalised = f"the mass of the custom prior of {name!r} is not known"
+    elif not observed and not mass_is_known(graph, rv):
+        unnormalised = f"the mass of the {distribution} prior of {name!r} is not known"
     complete = tuple(piece for piece in pieces if piece is not None)
     if len(complete) == len(pieces):
         return Factor(name, distribution, observed, unknowns, complete, unnormalised=unnormalised)

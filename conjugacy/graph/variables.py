@@ -14,7 +14,7 @@ from pytensor.tensor.random.op import RandomVariable
 from conjugacy.algebra.steps import Domain
 from conjugacy.graph.distributions_ops import ConjugatePriorRV
 from conjugacy.graph.interpreter import run
-from conjugacy.graph.model import NOTHING, ModelGraph, lower, unwrap
+from conjugacy.graph.model import NOTHING, RANDOM, ModelGraph, lower, unwrap
 from conjugacy.graph.registry import DENSITIES, VIEWS
 from conjugacy.messages.factors import Support, Variable
 
@@ -32,6 +32,20 @@ def is_distribution(variable: Tensor) -> bool:
 
 def is_improper(op: Any) -> bool:
     return isinstance(op, _IMPROPER)
+
+
+def mass_is_known(graph: ModelGraph, rv: Tensor) -> bool:
+    """Whether a distribution, with those that it is made of, is known to integrate to 1."""
+    op = rv.owner.op
+    if is_improper(op) or not is_library_class(op) or isinstance(op, multivariate.ICARRV):
+        return False
+    if isinstance(op, multivariate._LKJCholeskyCovRV):  # negative scales would lose their mass
+        scales = rv.owner.inputs[-1]
+        default = transforms._default_transform(scales.owner.op, scales)
+        if _domain(graph, scales, default) > Domain.POSITIVE:
+            return False
+    parts = [v for v in rv.owner.inputs if is_distribution(v) and RANDOM in graph.dependencies(v)]
+    return all(mass_is_known(graph, part) for part in parts)
 
 
 def is_library_class(thing: Any) -> bool:
@@ -105,16 +119,20 @@ def _support(graph: ModelGraph, rv: Tensor, transform: Any) -> Support:
     return Support.OTHER
 
 
+def _domain(graph: ModelGraph, rv: Tensor, transform: Any) -> Domain:
+    support = _support(graph, rv, transform)
+    if support == Support.OTHER and getattr(transform, "name", None) == "interval":
+        low, high = _bounds(graph, transform, rv)
+        if low is not None and low >= 0:
+            return Domain.UNIT if high is not None and high <= 1 else Domain.POSITIVE
+    return _DOMAINS.get(support, Domain.REAL)
+
+
 def describe_variable(graph: ModelGraph, name: str) -> Variable:
     rv, transform = unwrap(graph.free[name]), graph.transforms[name]
     if not is_distribution(rv):
         return Variable(name, Support.OTHER, Domain.REAL, rv.type.ndim)
     op, support = rv.owner.op, _support(graph, rv, transform)
-    domain = _DOMAINS.get(support, Domain.REAL)
-    if support == Support.OTHER and getattr(transform, "name", None) == "interval":
-        low, high = _bounds(graph, transform, rv)
-        if low is not None and low >= 0:
-            domain = Domain.UNIT if high is not None and high <= 1 else Domain.POSITIVE
     restriction = None
     if transform is not None and not _is_default(graph, transform, rv):
         restriction = getattr(transform, "name", None) or type(transform).__name__
@@ -123,7 +141,7 @@ def describe_variable(graph: ModelGraph, name: str) -> Variable:
     return Variable(
         name,
         support,
-        domain,
+        _domain(graph, rv, transform),
         rv.type.ndim,
         restriction,
         zero_sum_axes=op.ndim_supp if type(op) is multivariate.ZeroSumNormalRV else 0,
