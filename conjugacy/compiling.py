@@ -17,7 +17,7 @@ def _announce() -> None:
 
 class _Announcer(event.Listener):
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith("conjugacy."):
+        if str(compilation.data["dispatcher"].py_func.__module__).startswith("conjugacy."):
             _announce()
 
     def on_end(self, compilation: Any) -> None:
