@@ -5,7 +5,7 @@ blocks given both, and forward variables given their parents. Right scores for e
 right joint law. Only where the remainder is too large for that are full conditionals used.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +14,12 @@ from conjugacy.checking import conditionals
 from conjugacy.checking.draws import Draws
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
 from conjugacy.checking.remainders import QUADRATURE_COST, Nodes, Numerical, integrate
-from conjugacy.checking.scores import Findings, Scores, choice_scores
+from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
 from conjugacy.engines.collapsed import Collapsed
 from conjugacy.engines.marginal import Marginal
 from conjugacy.errors import NotConjugateError, TooLargeError
 from conjugacy.graph.binding import Binding
+from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.mixtures import FiniteMixture, find_mixtures, forward_variables
 from conjugacy.graph.variables import describe_variable
 from conjugacy.inference.exact import Posterior
@@ -47,19 +48,23 @@ class Comparison:
         assert strategy.structure is not None and strategy.plan is not None
         self.inputs, self.draws, self.findings, self.rng = inputs, draws, findings, rng
         self.structure, self.plan = strategy.structure, strategy.plan
-        self.enumerated, self.settings = strategy.enumerated, strategy.settings()
+        self.enumerated = strategy.enumerated
+        self.settings: Sequence[Mapping[str, np.ndarray]] = strategy.settings()
         self.size = sum(inputs.data.probe.values[name].size for name in inputs.data.graph.free)
 
     def _ready(self, names: Collection[str], given: Collection[str]) -> bool:
         return self.findings.ready(names, given, self.draws)
 
     def _chosen(self) -> np.ndarray:
-        """Each draw's setting of the enumerated variables."""
-        chosen = np.zeros(self.draws.count, int)
-        for name, (low, high) in self.enumerated.items():
-            for at in np.ndindex(low.shape):
-                chosen = chosen * (high[at] - low[at] + 1) + self.draws.values[name][at] - low[at]
-        return chosen
+        """Each draw's position among the settings of the enumerated variables, or -1."""
+        if not self.enumerated:
+            return np.zeros(self.draws.count, int)
+        positions = {
+            tuple(np.concatenate([np.ravel(setting[name]) for name in self.enumerated])): position
+            for position, setting in enumerate(self.settings)
+        }
+        drawn = np.concatenate([rows(self.draws.values[name]) for name in self.enumerated])
+        return np.array([positions.get(tuple(values), -1) for values in drawn.T])
 
     def _branches(self, plan: Plan, built: Sequence[Collapsed] = ()) -> conditionals.Branches:
         chosen, data, branches = self._chosen(), self.inputs.data, []
@@ -99,7 +104,13 @@ class Comparison:
 
     def _closed_form(self) -> list[str]:
         """Returns the variables whose elements have named laws."""
-        posterior, named = Posterior(self.structure, self.plan, self.inputs), []
+        # Forward variables may have no named law, and the others do not depend on them.
+        variables, factors = (
+            {name: each for name, each in table.items() if name not in self.plan.forward}
+            for table in (self.structure.variables, self.structure.factors)
+        )
+        structure, named = Factorization(variables, factors), []  # type: ignore[arg-type]
+        posterior = Posterior(structure, replace(self.plan, forward=()), self.inputs)
         for name in [n for n in self.draws.values if n not in self.plan.forward]:
             law = posterior[name]
             if name in self.plan.gaussian or law.event_shape:
@@ -178,7 +189,10 @@ class Comparison:
     def run(self) -> None:
         draws, findings, rng, data = self.draws, self.findings, self.rng, self.inputs.data
         marginal = self._marginal()
-        plan = self.plan
+        plan, self.settings = self.plan, marginal.settings
+        if self.enumerated.keys() <= draws.values.keys() and (self._chosen() < 0).any():
+            findings.impossible[listed(self.enumerated)] = "some draws make the data impossible"
+            return
         named = self._closed_form() if plan.closed_form and not self.enumerated else []
         if (nodes := self._remainder(marginal)) is not None:
 

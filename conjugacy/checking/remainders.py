@@ -17,6 +17,7 @@ from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.weights import effective_size
 
 MAX_ERROR = 0.01  # of a CDF by quadrature
+NUDGES = np.array([-3e-13, -1e-13, 1e-13, 3e-13])  # relative; a few hundred floats
 MIN_LINE_DRAWS = 1_000  # draws are not thinned below this
 # In nominal seconds, so that what is done depends on no clock.
 QUADRATURE_COST = 1e-3  # at each of some 20,000 nodes
@@ -33,10 +34,24 @@ class Nodes(NamedTuple):
         return self.vectors[rng.choice(len(self.vectors), count, p=self.weights)]
 
 
+def _without_noise(log_density: LogDensity, peak: float) -> LogDensity:
+    """Far out, huge terms cancel and may leave a value above the `peak`, which a nudge changes."""
+
+    def cleaned(points: np.ndarray) -> np.ndarray:
+        values = evaluate(log_density, points)
+        high = np.flatnonzero(values > peak + 1)
+        nudged = evaluate(log_density, points[high] * (1 + NUDGES[:, None, None]))
+        values[high[(np.abs(nudged - values[high]) > 1).any(0)]] = -np.inf
+        return values
+
+    return cleaned
+
+
 def integrate(log_density: LogDensity, proposal: Proposal, count: int) -> Nodes:
     """With a quarter of the error that `count` independent draws have, or as near as it can."""
     if not proposal.reliable:
         raise UnreliableError("no nodes fitted the density well enough")
+    log_density = _without_noise(log_density, max(mode.log_density for mode in proposal.modes))
     tolerance = min(0.125 / count**0.5, MAX_ERROR / 2)
     vectors, weights, _, error = quadrature(log_density, proposal, tolerance=tolerance)
     if error > MAX_ERROR:

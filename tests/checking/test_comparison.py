@@ -121,6 +121,31 @@ def test_a_change_point_is_enumerated():
     assert ("change", "spread") in failed_tests(check(np.sqrt(weights)))
 
 
+def test_settings_that_the_data_rule_out():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 1, 12), pm.Beta("p", 2, 3), observed=[3, 5, 4])
+    draws = arrays_of(sample(model))
+    assert cj.check(tree(**draws), model).passed
+    draws["n"][0, 0] = 4
+    assert "data impossible" in cj.check(tree(**draws), model).reasons[0]
+
+
+def test_a_prior_with_no_named_marginals():
+    with pm.Model() as model:
+        pm.Normal("x", pm.StudentT("m", 3), pm.HalfCauchy("s", 1), shape=3)
+    draws = arrays_of(sample(model))
+    assert cj.check(tree(**draws), model).passed
+    assert cj.check(tree(**draws | {"s": 1.4 * draws["s"]}), model).verdict == "failed"
+
+
+def test_rounding_noise_in_far_tails_does_not_spoil_quadrature():
+    counts = np.random.default_rng(9).multinomial(12, [0.2, 0.3, 0.5], 20)
+    with pm.Model() as model:
+        a = pm.Dirichlet("base", [1.0, 2, 3]) * pm.LogNormal("strength", 1, 1)
+        pm.DirichletMultinomial("y", 12, a, observed=counts)
+    assert cj.check(sample(model), model).passed
+
+
 def test_missing_values_follow_their_parents():
     with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
         pm.Normal("y", pm.Normal("mu", 1, 3), 1, observed=[0.5, np.nan, np.nan])
