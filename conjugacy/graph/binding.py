@@ -17,7 +17,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.graph import interpreter
 from conjugacy.graph.interpreter import Values, postorder, widen
 from conjugacy.graph.model import RANDOM, ModelGraph, is_scalar_op, is_shape, unwrap
-from conjugacy.graph.variables import describe_variable, is_distribution
+from conjugacy.graph.variables import describe_variable, is_distribution, size_of
 from conjugacy.messages.factors import Support
 
 
@@ -182,12 +182,7 @@ class Binding:
         if None not in rv.type.shape:
             return rv.type.shape
         op = rv.owner.op
-        has_signature = getattr(op, "extended_signature", "") is not None
-        size = (
-            op.size_param(rv.owner)
-            if getattr(op, "ndim_supp", None) == 0 and has_signature
-            else None
-        )
+        size = size_of(rv.owner) if getattr(op, "ndim_supp", None) == 0 else None
         if size is not None and getattr(size.type, "shape", None) == (rv.type.ndim,):
             return tuple(int(length) for length in self.value(size))
         point = support_point(rv)

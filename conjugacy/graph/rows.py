@@ -55,6 +55,8 @@ def parameters(rv: Variable) -> list[tuple[Variable, int]]:
     node = rv.owner
     if isinstance(node.op, CensoredRV):
         return [*parameters(node.inputs[0]), *((bound, 0) for bound in node.inputs[1:])]
+    if getattr(node.op, "extended_signature", "") is None:  # it does not say which they are
+        return [(variable, 0) for variable in node.inputs]
     values = node.op.dist_params(node)
     cores = getattr(node.op, "ndims_params", None) or [0] * len(values)
     return list(zip(values, cores, strict=False))
@@ -137,16 +139,22 @@ type State = ByRow | Lengths | str | None
 
 
 class RowProof:
-    """How each variable of a model depends on the rows of some named leaves."""
+    """How each variable of a model depends on the rows of some named leaves.
 
-    def __init__(self, graph: ModelGraph, columns: Mapping[str, int | None]) -> None:
-        leaves = named_leaves(graph)
+    With `same_groups` the new rows match the model's own one for one, as a second day's counts of
+    the same variants do, so an unknown may have an element for each.
+    """
+
+    def __init__(
+        self, graph: ModelGraph, columns: Mapping[str, int | None], same_groups: bool = False
+    ) -> None:
+        leaves, self.same_groups = named_leaves(graph), same_groups
         self.graph, self.names = graph, {leaves[name]: name for name in columns}
         self._states: dict[Variable, State] = {}
         for name, axis in columns.items():
             self._states[leaves[name]] = "it is new data" if axis is None else ByRow(axis)
             dims = graph.dims.get(name, ())
-            if axis is not None and axis < len(dims):
+            if axis is not None and axis < len(dims) and not same_groups:
                 holder = graph.model.dim_lengths.get(dims[axis])
                 if isinstance(holder, SharedVariable):
                     self._states[holder] = Lengths(np.array(True))
@@ -193,8 +201,9 @@ class RowProof:
         if any(isinstance(state, ByRow) and state.axis != own for _, state, own in inputs):
             return None
         for variable, state, own in inputs:
-            if state is None and own is not None and not is_repeated(variable, own):
-                return self._fixed_length(variable)
+            fixed = state is None and own is not None and not is_repeated(variable, own)
+            if fixed and (reason := self._fixed_length(variable)):
+                return reason
         return ByRow(axis)
 
     def _with_lengths(self, node: Apply, states: list[State]) -> State:
@@ -218,20 +227,23 @@ class RowProof:
             "differently. Make it a constant, or the row's position a column"
         )
 
-    def _fixed_length(self, variable: Variable) -> str:
+    def _fixed_length(self, variable: Variable) -> str | None:
         """Why something of a fixed length cannot stand beside rows."""
-        pending = [variable]
+        pending, only_unknowns = [variable], self.same_groups
         while pending:
             each = pending.pop()
             if each in self.graph.free_names:
-                return _row_level(self.graph.free_names[each])
+                if not self.same_groups:
+                    return _row_level(self.graph.free_names[each])
+                continue
             wide = [
                 v for v in _reads(self.graph, each) if not all(getattr(v.type, "broadcastable", ()))
             ]
             if each.owner and isinstance(each.owner.op, SUBTENSOR):
                 wide = [v for v in wide if v is not each.owner.inputs[0]] or wide
+            only_unknowns &= bool(wide)
             pending += wide
-        return PLAIN_ARRAY
+        return None if only_unknowns else PLAIN_ARRAY
 
     def misaligned(self, name: str) -> str | None:
         """Why row i of a likelihood is not proved to read row i of its columns alone."""
@@ -244,8 +256,9 @@ class RowProof:
             state = self.state(variable)
             if isinstance(state, str):
                 return state
-            if state is None and by_row and not is_repeated(variable, 0):
-                return self._fixed_length(variable)
+            fixed = state is None and by_row and not is_repeated(variable, 0)
+            if fixed and (reason := self._fixed_length(variable)):
+                return reason
             if state is not None and not (by_row and isinstance(state, ByRow) and state.axis == 0):
                 return f"the rows of {self._quoted(variable)} are not the rows of {name!r}"
         return None

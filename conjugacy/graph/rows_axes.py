@@ -13,7 +13,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape
 
 from conjugacy.graph.interpreter import IDENTITY, SUBTENSOR
-from conjugacy.graph.variables import is_distribution
+from conjugacy.graph.variables import is_distribution, size_of
 
 type Axes = list[int | None]
 
@@ -37,7 +37,7 @@ def carried_axes(node: Apply, axis: int) -> Axes | None:
     if passes_through(node):
         return [axis, *others]
     if is_distribution(node.outputs[-1]):  # a mixture's component
-        size = op.size_param(node)
+        size = size_of(node)
         return [
             axis if v is not size and getattr(v.type, "ndim", -1) == rank else None for v in inputs
         ]

@@ -30,6 +30,12 @@ def is_distribution(variable: Tensor) -> bool:
     return isinstance(op, RandomVariable | SymbolicRandomVariable)
 
 
+def size_of(node: Any) -> Tensor | None:
+    """A distribution's size argument, if it has one."""
+    has_signature = getattr(node.op, "extended_signature", "") is not None
+    return node.op.size_param(node) if has_signature else None
+
+
 def is_improper(op: Any) -> bool:
     return isinstance(op, _IMPROPER)
 

@@ -84,6 +84,8 @@ def extend(inputs: Inputs, structure: Factorization, data: Any) -> Inputs:
     if is_in_memory(data):
         [chunk] = reducer.columns.settle(read_chunks(data, reducer.columns.wanted))
         arrays = reducer.rows_in(chunk)
+        own = reducer.columns.shape
+        reducer.same_groups = all(array.shape == own(name) for name, array in arrays.items())
         more = reducer.reduce(arrays, chunk)
         held = {rows for kept in inputs.batches.values() for rows in kept or ()} - {inputs.data}
         earlier = [array for rows in held for array in rows.replaced.values()]

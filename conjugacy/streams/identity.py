@@ -10,10 +10,8 @@ from conjugacy.errors import InvalidInputError
 
 MODULUS = 2**64
 BLOCK = 1 << 15  # values hashed at once, within the processor's cache
-WINDOW, WINDOWS = (
-    1 << 16,
-    64,
-)  # a larger file is known by its size and this many evenly spaced bytes
+WINDOW = 1 << 16
+WINDOWS = 64  # a larger file is known by its size and this many evenly spaced windows of bytes
 
 
 def text_digest(text: str) -> str:
@@ -31,7 +29,21 @@ def file_digest(path: Path) -> str:
             for window in range(WINDOWS):
                 file.seek(window * (size - WINDOW) // (WINDOWS - 1))
                 digest.update(file.read(WINDOW))
-    return digest.hexdigest()
+    return ":".join([digest.hexdigest(), *_opening_digests(path)])
+
+
+def _opening_digests(path: Path) -> list[str]:
+    """Of ever longer openings after the first line, which a file keeps when rows are appended."""
+    with path.open("rb") as file:
+        file.readline(WINDOW)
+        body = file.read(WINDOW * WINDOWS)
+    lengths = [2**power for power in range(7, len(body).bit_length())]
+    return [hashlib.sha256(body[:length]).hexdigest()[:12] for length in lengths]
+
+
+def _has_grown(key: str, other: str) -> bool:
+    common = list(zip(key.split(":")[1:], other.split(":")[1:], strict=False))
+    return bool(common) and all(ours == theirs for ours, theirs in common)
 
 
 def join_sources(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
@@ -41,6 +53,12 @@ def join_sources(first: Mapping[str, str], second: Mapping[str, str]) -> dict[st
             f"{second[key]!r} has been counted already{same}: adding the same file twice would "
             "count its rows twice. If they really are new rows, pass them as a table."
         )
+    for key, name in second.items():
+        if any(name == known and _has_grown(key, other) for other, known in first.items()):
+            raise InvalidInputError(
+                f"{name!r} begins with rows that were counted already, under the same name. If it "
+                "has grown, summarise it afresh; if they really are new rows, rename it."
+            )
     return {**first, **second}
 
 

@@ -37,6 +37,7 @@ class Reducer:
         renames: Renames | None = None,
         labels: bool | None = None,
     ) -> None:
+        self.same_groups = False  # see RowProof
         self.data, self.columns = data, Columns(data, renames, labels)
         self._structure = structure
         self._recipes: dict[frozenset[str], dict[str, Recipe]] = {}
@@ -56,7 +57,9 @@ class Reducer:
 
     def _prove(self, given: list[str]) -> dict[str, Recipe]:
         columns, graph = self.columns, self.data.graph
-        proof = RowProof(graph, {name: columns.axes.get(name, 0) for name in given})
+        proof = RowProof(
+            graph, {name: columns.axes.get(name, 0) for name in given}, self.same_groups
+        )
         names = [n for n, v in graph.observations.items() if proof.state(v) is not None]
         supports = {name: variable.support for name, variable in self.structure.variables.items()}
         if reason := proof.outside(names):

@@ -109,3 +109,37 @@ def test_chunks_are_let_go_without_the_collector():
         assert cj.summarize(model, chunks()).rows == 360
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("dims", [None, "variant"])
+def test_another_batch_in_the_models_own_shape_is_more_data_on_the_same_unknowns(dims):
+    with pm.Model(coords={"variant": ["A", "B"]}) as model:
+        p = pm.Beta("p", 2, 3, shape=2, dims=dims)
+        visits, sales = pm.Data("visits", [10, 20], dims=dims), pm.Data("sales", [1, 5], dims=dims)
+        pm.Binomial("y", visits, p, observed=sales, dims=dims)
+    post = cj.posterior(model)
+    law = post.update({"visits": [30, 40], "sales": [2, 9]})["p"]
+    assert (law.alpha.tolist(), law.beta.tolist()) == ([5, 16], [40, 49])
+    with pytest.raises(cj.NotSummarizableError, match="for each row"):
+        post.update({"visits": [30, 40, 5], "sales": [2, 9, 1]})
+
+
+def test_a_plain_covariate_is_not_reused_for_a_batch_of_the_same_length():
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 2, 3, shape=2) * np.array([1.0, 4.0])
+        pm.Poisson("y", rate, observed=pm.Data("counts", [1, 5]))
+    with pytest.raises(cj.NotSummarizableError, match="plain array"):
+        cj.posterior(model).update({"counts": [2, 2]})
+
+
+def test_a_file_that_has_grown_is_not_counted_again(tmp_path):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 3), observed=pm.Data("count", [1]))
+    path, lines = tmp_path / "log.csv", [f"{number}\n" for number in range(400)]
+    path.write_text("".join(["count\n", *lines[:100]]))
+    before = cj.summarize(model, path)
+    path.write_text("".join(["count\n", *lines]))
+    with pytest.raises(cj.InvalidInputError, match="grown"):
+        before + cj.summarize(model, path)
+    path.write_text("".join(["count\n", *lines[100:]]))
+    assert cj.posterior(model, data=before + cj.summarize(model, path))["rate"].beta == 403
