@@ -1,0 +1,54 @@
+"""The manual's examples run, its links lead somewhere, and its generated table is current."""
+
+import re
+import runpy
+import tomllib
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import conjugacy as cj
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "example"}
+    for code in examples(page):
+        exec(compile(code, page.name, "exec"), namespace)
+    plt.close("all")
+    assert "cj" in namespace or "conjugacy" in "".join(examples(page))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_table_of_supported_models_is_current():
+    generator = runpy.run_path(str(ROOT / "docs/supported_table.py"))
+    assert generator["page"]() == generator["PAGE"].read_text(encoding="utf-8")
+
+
+def test_every_public_name_is_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in cj.__all__ if f"`{name}" not in reference] == []
+    assert all(getattr(cj, name) for name in cj.__all__)
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {
+        ".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("conjugacy/**/__init__.py")
+    }
+    assert set(listed) == found | {"conjugacy.models"}
