@@ -28,4 +28,5 @@ $(UV):
 .venv/installed: pyproject.toml | $(UV)
 	test -x $(BIN)/python || PATH="$(PYENV_PATH)$$PATH" $(UV) venv --quiet --python '>=3.12' .venv
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/python -m compileall -q conjugacy
 	touch $@
