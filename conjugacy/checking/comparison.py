@@ -112,6 +112,8 @@ class Comparison:
         structure, named = Factorization(variables, factors), []  # type: ignore[arg-type]
         posterior = Posterior(structure, replace(self.plan, forward=()), self.inputs)
         for name in [n for n in self.draws.values if n not in self.plan.forward]:
+            if not np.ptp(self.draws.values[name], axis=-1).any():
+                continue  # it may be empty or fixed, like a lone zero-sum effect, and have no law
             law = posterior[name]
             if name in self.plan.gaussian or law.event_shape:
                 try:

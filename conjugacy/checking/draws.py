@@ -106,7 +106,9 @@ def read_draws(idata: Any, data: Binding) -> Draws:
         if array.dtype == np.float32:
             single.add(name)
         values[name] = np.ascontiguousarray(array, float).reshape(*shape, chains * length)
-    names = {name: labels.elements(name, data.shape(name)) for name in values}
+    names = {
+        name: labels.elements(name, x.shape[:-1]) if x.size else [] for name, x in values.items()
+    }
     return Draws(values, names, chains, length, frozenset(single))
 
 

@@ -69,7 +69,7 @@ def compare_with_simulation(
     if not names or count < MIN_REFERENCE:
         return
     simulated = simulate(count)
-    for name in names:
+    for name in [name for name in names if draws.labels[name]]:
         sample = rows(simulated[name])
         scores = rank_scores(rows(draws.values[name]), sample, rng)
         worth = 1 / (1 / count + 1 / precision)

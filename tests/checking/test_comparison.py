@@ -146,6 +146,14 @@ def test_rounding_noise_in_far_tails_does_not_spoil_quadrature():
     assert cj.check(sample(model), model).passed
 
 
+@pytest.mark.parametrize(("family", "size"), [(pm.Normal, 0), (pm.ZeroSumNormal, 1)])
+def test_a_variable_with_no_freedom(family, size):
+    with pm.Model() as model:
+        family("none", shape=size)
+        pm.Normal("y", pm.Normal("mu", 1, 2), observed=[0.3])
+    assert cj.check(sample(model), model).passed
+
+
 def test_missing_values_follow_their_parents():
     with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
         pm.Normal("y", pm.Normal("mu", 1, 3), 1, observed=[0.5, np.nan, np.nan])
