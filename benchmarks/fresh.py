@@ -13,7 +13,8 @@ import importlib, pathlib, sys
 import pymc as pm
 from conjugacy.tables import read_frame
 script = importlib.import_module("conjugacy.models." + sys.argv[1])
-table = read_frame(pathlib.Path(script.__file__).parent / script.DATA, getattr(script, "COLUMNS", {}))
+path = pathlib.Path(script.__file__).parent / script.DATA
+table = read_frame(path, getattr(script, "COLUMNS", {}))
 importlib.import_module(sys.argv[2]).sample(chains=2, model=script.build(table), quiet=True)
 """
 FIRST_POSTERIOR = """

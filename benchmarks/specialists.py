@@ -31,8 +31,8 @@ seconds <- system.time({
 """
 MIXTURE = """
 library(bayesm)
-seconds <- system.time(fit <- rnmixGibbs(
-  list(y = as.matrix(read.table("data"))), list(ncomp = 3), list(R = 1400, nprint = 0)))[["elapsed"]]
+d <- list(y = as.matrix(read.table("data")))
+seconds <- system.time(fit <- rnmixGibbs(d, list(ncomp = 3), list(R = 1400, nprint = 0)))[[3]]
 draws <- t(sapply(fit$nmix$compdraw[401:1400], function(d) sort(sapply(d, function(k) k$mu[1]))))
 """
 SAVE = (

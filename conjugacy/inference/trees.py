@@ -68,7 +68,7 @@ class Labels:
         """Such as theta[north], in C order."""
         dims = [*self.dims.get(name, ()), *[""] * len(shape)]
         axes = [
-            self.coords[dim] if len(self.coords.get(dim, ())) == length else range(length)
+            labels if len(labels := self.coords.get(dim, ())) == length else range(length)
             for dim, length in zip(dims, shape, strict=False)
         ]
         inside = (
