@@ -68,7 +68,7 @@ def pursue_geyser() -> Figure:
     for count in (1, 3):
         axes.plot(grid, found.models[count].pdf(grid), lw=1, label=f"after step {count}")
     axes.plot(grid, found.model.pdf(grid), "k", label=f"the last: {len(found.selected)} cosines")
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, columnspacing=1)
     return figure
 
 
