@@ -218,6 +218,12 @@ def normal_wishart_by_group():
 
 
 @exact
+def normal_wishart_of_one_column():
+    tau = pm.Wishart("precision", 3, np.eye(1))
+    pm.MvNormal("y", pm.MvNormal("mu", [1.0], tau=0.5 * tau), tau=tau, observed=vectors[:, :1])
+
+
+@exact
 def missing_counts():
     pm.Poisson("y", pm.Gamma("rate", 2, 1) * exposure, observed=np.where(x > 2, np.nan, counts))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from conjugacy.cli.solutions import Moments
 from conjugacy.inference.display import text_table
-from conjugacy.inference.summary import SHOWN_ELEMENTS, _numbers
+from conjugacy.inference.summary import SHOWN_ELEMENTS, formatted_numbers
 from conjugacy.inference.trees import Labels
 
 
@@ -19,7 +19,9 @@ def moments_table(columns: Mapping[str, Mapping[str, Moments]], labels: Labels) 
         sources = [moments[name] for moments in columns.values()]
         elements = labels.elements(name, first.mean.shape)
         for place, element in enumerate(islice(elements, SHOWN_ELEMENTS)):
-            pairs = (_numbers(each.mean.flat[place], each.sd.flat[place]) for each in sources)
+            pairs = (
+                formatted_numbers(each.mean.flat[place], each.sd.flat[place]) for each in sources
+            )
             rows.append([element, *(number for pair in pairs for number in pair)])
         if (more := np.size(first.mean) - SHOWN_ELEMENTS) > 0:
             rows.append([f"... {more:,} more", *[""] * (len(header) - 1)])

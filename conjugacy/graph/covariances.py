@@ -15,6 +15,7 @@ from conjugacy.graph.interpreter import SUBTENSOR
 from conjugacy.graph.links import Links, is_transpose
 from conjugacy.graph.model import is_scalar_op, unwrap
 from conjugacy.messages.densities import pick
+from conjugacy.messages.factors import Support
 
 ONE = Known(lambda _: 1.0, 1.0)
 
@@ -33,8 +34,10 @@ class Covariance:
         return self.scale if self.scale is ONE else pick(self.scale, 0, 0)
 
 
-def _is_scalar(variable: Variable) -> bool:
-    return all(variable.type.broadcastable[-2:])
+def _is_scalar(links: Links, variable: Variable) -> bool:
+    """A 1 × 1 Wishart has a scalar's shape, and is still the matrix."""
+    supports = {links.variables[name].support for name in links.unknowns(variable)}
+    return all(variable.type.broadcastable[-2:]) and Support.MATRIX not in supports
 
 
 def _keeps_matrices(node: Apply) -> bool:
@@ -52,9 +55,9 @@ def _scalar_and_rest(links: Links, variable: Variable) -> tuple[Expression, Vari
     if is_scalar_op(variable, scalars.Mul | scalars.TrueDiv) and len(variable.owner.inputs) == 2:
         left, right = variable.owner.inputs
         divides = is_scalar_op(variable, scalars.TrueDiv)
-        if _is_scalar(right) and not _is_scalar(left):
+        if _is_scalar(links, right) and not _is_scalar(links, left):
             return links(right) ** (-1.0 if divides else 1.0), left
-        if _is_scalar(left) and not _is_scalar(right) and not divides:
+        if _is_scalar(links, left) and not _is_scalar(links, right) and not divides:
             return links(left), right
     return None
 

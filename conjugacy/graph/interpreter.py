@@ -16,6 +16,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import basic, extra_ops, special, subtensor
 from pytensor.tensor.blockwise import Blockwise
@@ -267,7 +268,10 @@ def apply(node: Apply, inputs: Sequence[np.ndarray], rng: Any = None) -> list[np
         storage: list[list[Any]] = [[None] for _ in node.outputs]
         arguments = [_narrow(v, x, point) for v, x in zip(node.inputs, inputs, strict=True)]
         with _PERFORMING:
-            node.op.perform(node, arguments, storage)
+            try:
+                node.op.perform(node, arguments, storage)
+            except MethodNotDefined:
+                raise NotImplementedError(f"{node.op} has no Python implementation") from None
         results.append([widen(cell[0]) for cell in storage])
     return [np.concatenate(column, axis=-1) for column in zip(*results, strict=True)]
 

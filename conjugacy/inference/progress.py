@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress
 
-from conjugacy.log import log as log
-
 PATIENCE = 1.0  # seconds
 
 

@@ -13,7 +13,7 @@ from pymc.util import get_random_generator
 from conjugacy.engines.marginal import Marginal
 from conjugacy.errors import InvalidInputError, NotConjugateError, TooLargeError
 from conjugacy.inference.inputs import Inputs, bind
-from conjugacy.inference.progress import log, progress_bar
+from conjugacy.inference.progress import progress_bar
 from conjugacy.inference.reduction import Reduction, reducible_plan
 from conjugacy.inference.remainder import UnreliableError, find_start, sample_marginal
 from conjugacy.inference.runs import (
@@ -26,8 +26,9 @@ from conjugacy.inference.runs import (
 )
 from conjugacy.inference.strategy import Method, Strategy, choose_strategy
 from conjugacy.inference.trees import Labels, build_tree, collect, require_room, stored_names
+from conjugacy.log import log
 from conjugacy.plan import make_plan
-from conjugacy.resources import available_cores
+from conjugacy.resources import available_cores, one_blas_thread
 
 MAX_COUPLED = 12  # dimensions in which the reduced model's gradient is worth its differences
 _ASK_FOR_PYMC = ("step", "nuts_sampler", "trace", "callback")
@@ -94,20 +95,24 @@ def sample(
     if draws < 1 or chains < 1:
         raise InvalidInputError(f"draws and chains must be positive, not {draws} and {chains}.")
 
-    inputs, options = bind(model, data), dict(idata_kwargs or {})
-    strategy = choose_strategy(inputs.data, integrate)
-    if strategy.plan is None:
-        return whole_model(strategy.reason)
-    stored = stored_names(inputs.data, var_names, options.get("include_transformed", False))
-    require_room(inputs.data, stored, chains * draws)
     first = initvals if initvals is None or isinstance(initvals, Mapping) else initvals[0]
     named = {str(getattr(key, "name", key)): value for key, value in (first or {}).items()}
     seed = None if isinstance(random_seed, int) and random_seed == -1 else random_seed
     if isinstance(seed, np.random.RandomState):
         seed = seed.randint(2**31)
-    shown = bool(progressbar) and not quiet
+    shown, options = bool(progressbar) and not quiet, dict(idata_kwargs or {})
     request = Request(draws, chains, cores, get_random_generator(seed), named, shown, common)
-    run = _follow(strategy, inputs, request, integrate)
+    try:
+        inputs = bind(model, data)
+        strategy = choose_strategy(inputs.data, integrate)
+        run: Run | str = strategy.reason
+        if strategy.plan is not None:
+            stored = stored_names(inputs.data, var_names, options.get("include_transformed", False))
+            require_room(inputs.data, stored, chains * draws)
+            with one_blas_thread():
+                run = _follow(strategy, inputs, request, integrate)
+    except NotImplementedError as error:  # an operation that runs on some compiled backend only
+        run = f"part of its graph cannot be evaluated without compiling ({error})"
     if isinstance(run, str):
         return whole_model(run)
     if not quiet:
@@ -118,12 +123,12 @@ def sample(
         warn_not_converged(run.problem)
     elif compute_convergence_checks and run.moved is not None and not quiet:
         warn_unless_converged(run.moved)
-    labels = Labels.of(inputs.data, with_rows=not inputs.statistics)
-    labels.coords |= options.get("coords") or {}
-    labels.dims = labels.dims | (options.get("dims") or {})
     kept = min((array.shape[1] for array in arrays.values()), default=draws)
     if kept < draws:
         log.warning("conjugacy: interrupted; returning %d draws a chain.", kept)
+    labels = Labels.of(inputs.data, with_rows=not inputs.statistics)
+    labels.coords |= options.get("coords") or {}
+    labels.dims = labels.dims | (options.get("dims") or {})
     stats = {name: values[:, :kept] for name, values in run.stats.items()}
     attrs = {"sampling_time": time.perf_counter() - started, "tuning_steps": 0, **run.attrs}
     attrs |= {"not_converged": run.problem} if run.problem else {}

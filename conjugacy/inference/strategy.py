@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from itertools import product
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
-from conjugacy.graph.discrete import discrete_bounds
+from conjugacy.graph.discrete import Bounds, discrete_bounds, settings_within
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.mixtures import find_mixtures
 from conjugacy.inference.runs import dimension_of, listed
@@ -23,7 +22,8 @@ if TYPE_CHECKING:
 
 MAX_SETTINGS = 5_000  # of the discrete variables together
 MAX_DIMENSION = 40  # of a remainder that the built-in sampler attempts
-MAX_OPAQUE_DIMENSION = 3  # the same, where nothing is integrated out or summarised
+MAX_PLAIN_DIMENSION = 12  # the same, if each point reads every row or little is integrated out
+MAX_OPAQUE_DIMENSION = 3  # the same, if a likelihood is neither summarised nor integrated
 MAX_OPAQUE_ROWS = 5_000
 
 
@@ -43,30 +43,28 @@ class Strategy:
     reason: str = ""
     structure: Factorization | None = None
     plan: Plan | None = None
-    enumerated: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    enumerated: Mapping[str, Bounds] = field(default_factory=dict)
     notes: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # explain's rows, by name
     mixture: "MixtureRoute | None" = None
 
     def settings(self) -> list[dict[str, np.ndarray]]:
         """Every combination of the enumerated variables' values."""
-        options = [
-            [np.reshape(v, low.shape) for v in product(*map(range, low.flat, np.ravel(high) + 1))]
-            for low, high in self.enumerated.values()
-        ]
-        return [dict(zip(self.enumerated, values, strict=True)) for values in product(*options)]
+        return settings_within(self.enumerated)
 
 
-def _enumerable(data: Binding, names: list[str]) -> dict[str, tuple[np.ndarray, np.ndarray]] | str:
-    found, log_count = {}, 0.0
+def _enumerable(data: Binding, names: list[str]) -> dict[str, Bounds] | str:
+    """The variables' bounds, or why they cannot be enumerated."""
+    found: dict[str, Bounds] = {}
+    log_count = 0.0
     for name in names:
-        if (bounds := discrete_bounds(data, name)) is None:
+        if (bounds := discrete_bounds(data, name, found)) is None:
             return f"{name!r} is discrete, with no fixed and finite support"
         if (bounds[1] < bounds[0]).any():
             raise InvalidInputError(f"The upper bound of {name!r} is below its lower bound.")
         found[name], log_count = bounds, log_count + np.log10(bounds[1] - bounds[0] + 1).sum()
-    if log_count > np.log10(MAX_SETTINGS):
-        count = f"{10**log_count:,.0f}" if log_count < 9 else f"10^{log_count:.0f}"
-        return f"enumerating {listed(names)} would take {count} settings, over {MAX_SETTINGS:,}"
+        if log_count > np.log10(MAX_SETTINGS):
+            count = f"{10**log_count:,.0f}" if log_count < 9 else f"10^{log_count:.0f}"
+            return f"enumerating {listed(found)} would take {count} settings, over {MAX_SETTINGS:,}"
     return found
 
 
@@ -121,16 +119,24 @@ def _choose_by_factors(data: Binding, integrate: Collection[str] | None) -> Stra
         return decided(Method.PYMC, "integrate is empty")
     if plan.closed_form:
         return decided(Method.COLLAPSED if enumerated else Method.CLOSED_FORM)
-    dimension = dimension_of(data, plan.remainder)
-    opaque = [name for name in graph.observed if not _is_summarised(structure.factors[name])]
-    helped = plan.integrated or enumerated or (graph.observed and not opaque)
-    rows = sum(prod(data.observation(name).shape) for name in opaque)
-    if blocked:
-        reason = blocked
-    elif dimension > MAX_DIMENSION:
-        reason = f"{dimension:,} dimensions remain, over {MAX_DIMENSION}"
-    elif not helped and (dimension > MAX_OPAQUE_DIMENSION or rows > MAX_OPAQUE_ROWS):
-        reason = "nothing in it can be integrated out"
-    else:
-        return decided(Method.COLLAPSED)
-    return decided(Method.REDUCED if plan.integrated and not enumerated else Method.PYMC, reason)
+    if reason := blocked or _beyond_the_sampler(data, structure, plan, bool(enumerated)):
+        reducible = plan.integrated and not enumerated
+        return decided(Method.REDUCED if reducible else Method.PYMC, reason)
+    return decided(Method.COLLAPSED)
+
+
+def _beyond_the_sampler(
+    data: Binding, structure: Factorization, plan: Plan, enumerating: bool
+) -> str | None:
+    """Why NUTS would be the quicker. Without gradients, each dimension must be cheap or pay well."""
+    dimension, factors = dimension_of(data, plan.remainder), structure.factors
+    by_row = [name for name in data.graph.observed if not _is_summarised(factors[name])]
+    unhelped = [n for n in by_row if factors[n].unknowns.isdisjoint(plan.integrated)]
+    if (unhelped or not (plan.integrated or data.graph.observed)) and not enumerating:
+        rows = sum(prod(data.observation(name).shape) for name in unhelped)
+        if dimension <= MAX_OPAQUE_DIMENSION and rows <= MAX_OPAQUE_ROWS:
+            return None
+        return f"nothing in {listed(unhelped) if plan.integrated else 'it'} can be integrated out"
+    pays = not by_row and dimension_of(data, plan.integrated) >= dimension
+    limit = MAX_DIMENSION if pays else MAX_PLAIN_DIMENSION
+    return f"{dimension:,} dimensions remain, over {limit}" if dimension > limit else None

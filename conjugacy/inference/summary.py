@@ -41,7 +41,7 @@ def _label(labels: Labels, name: str, shape: tuple[int, ...], position: int) -> 
     return f"{name}[{', '.join(inside)}]" if shape else name
 
 
-def _numbers(mean: float, sd: float, *ends: float) -> list[str]:
+def formatted_numbers(mean: float, sd: float, *ends: float) -> list[str]:
     """With enough digits to show the spread, however far from 0 it is."""
     far = abs(mean) / sd if 0 < sd < np.inf and np.isfinite(mean) else 1
     digits = 4 + int(np.clip(np.log10(max(far, 1)), 0, 11))
@@ -65,7 +65,7 @@ def printed_table(laws: Mapping[str, Law], labels: Labels) -> tuple[list[str], l
         for position in range(shown):
             text = repr(head[position // event] if law.batch_shape else law)
             text = text if len(text) <= 70 else f"{text[:66]}...)"
-            numbers = _numbers(*(column[position] for column in columns.values()))
+            numbers = formatted_numbers(*(column[position] for column in columns.values()))
             label = _label(labels, name, law.shape, position)
             rows.append([label, "" if position % event else text, *numbers])
         if size > shown:

@@ -15,9 +15,9 @@ The workspaces are (BLOCK, components, LANES) for scores or shares, and for devi
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
+from conjugacy.compiling import kernel
 from conjugacy.mixtures.lanes import exp, filled, lane_sum, load, log, store, where_less
 
 LINEAR, DIAGONAL, FULL = range(3)  # forms of a score, and also of the moments that a pass keeps
@@ -29,7 +29,7 @@ BLOCK = 8  # strips whose shares and deviations stay in the cache between scorin
 
 # Nothing here allocates, and counting references to the arrays would cost more than the arithmetic.
 _inlined = register_jitable(forceinline=True, _nrt=False)
-_kernel = njit(cache=True, nogil=True, _nrt=False)
+_kernel = kernel(_nrt=False)
 
 
 @_inlined

@@ -6,8 +6,10 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from pytensor.graph.op import Op
 from scipy import integrate, special, stats
 
 import conjugacy as cj
@@ -202,6 +204,38 @@ def test_settings_that_make_the_data_impossible_have_no_mass():
     draws = cj.sample(3000, chains=2, model=model, random_seed=0)["posterior"]["n"]
     assert draws.min() >= 9
     assert_frequencies(draws, sizes, masses / masses.sum(), 6000)
+
+
+def test_a_bound_may_depend_on_an_earlier_discrete_variable():
+    with pm.Model() as model:
+        second = pm.DiscreteUniform("second", pm.DiscreteUniform("first", 0, 3), 4)
+        pm.Normal("y", second, 1.5, observed=2.2)
+    values = np.arange(5)
+    masses = np.cumsum([1 / 5, 1 / 4, 1 / 3, 1 / 2, 0]) * stats.norm(values, 1.5).pdf(2.2)
+    posterior = cj.sample(3000, chains=2, model=model, random_seed=0)["posterior"]
+    assert (posterior["second"] >= posterior["first"]).all()
+    assert_frequencies(posterior["second"], values, masses / masses.sum(), 6000)
+
+
+def test_a_hierarchical_logistic_model_goes_to_pymc_whole(pymc_calls):
+    with pm.Model() as model:
+        effect = pm.Normal("effect", pm.Normal("mu"), pm.HalfNormal("tau"), shape=zoo.G)
+        pm.Bernoulli("y", logit_p=effect[zoo.g], observed=zoo.flips)
+    cj.sample(model=model)
+    assert [call["model"] for call in pymc_calls] == [model]
+
+
+def test_an_operation_with_no_python_implementation_falls_back(pymc_calls):
+    class CompiledOnly(Op):
+        itypes = otypes = (pt.dscalar,)
+
+        def perform(self, node, inputs, outputs):
+            raise NotImplementedError("only compiled")
+
+    with pm.Model() as model:
+        pm.Normal("y", CompiledOnly()(pm.Normal("mu")), 1, observed=0.5)
+    cj.sample(model=model)
+    assert len(pymc_calls) == 1
 
 
 def test_an_angle_near_the_seam_is_sampled_on_the_circle():
