@@ -128,7 +128,7 @@ def _choose_by_factors(data: Binding, integrate: Collection[str] | None) -> Stra
 def _beyond_the_sampler(
     data: Binding, structure: Factorization, plan: Plan, enumerating: bool
 ) -> str | None:
-    """Why NUTS would be the quicker. Without gradients, each dimension must be cheap or pay well."""
+    """Why NUTS would be quicker. Without gradients, each dimension must be cheap or pay well."""
     dimension, factors = dimension_of(data, plan.remainder), structure.factors
     by_row = [name for name in data.graph.observed if not _is_summarised(factors[name])]
     unhelped = [n for n in by_row if factors[n].unknowns.isdisjoint(plan.integrated)]

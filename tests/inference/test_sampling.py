@@ -220,7 +220,7 @@ def test_a_bound_may_depend_on_an_earlier_discrete_variable():
 def test_a_hierarchical_logistic_model_goes_to_pymc_whole(pymc_calls):
     with pm.Model() as model:
         effect = pm.Normal("effect", pm.Normal("mu"), pm.HalfNormal("tau"), shape=zoo.G)
-        pm.Bernoulli("y", logit_p=effect[zoo.g], observed=zoo.flips)
+        pm.Bernoulli("y", logit_p=effect[zoo.g] + zoo.x, observed=zoo.flips)
     cj.sample(model=model)
     assert [call["model"] for call in pymc_calls] == [model]
 
