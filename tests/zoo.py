@@ -224,6 +224,19 @@ def normal_wishart_of_one_column():
 
 
 @exact
+def two_signs_that_cancel():
+    rate = (pm.Gamma("rate", 2, 3, dims="group") * np.log([0.5, 0.4, 0.3, 0.2]))[g] * -exposure
+    pm.Poisson("y", rate, observed=counts)
+    pm.HalfNormal("z", rate**-0.5, observed=positive)
+
+
+@exact
+def censored_from_zero():
+    life = pm.Exponential.dist(pm.Gamma("rate", 3, 2))
+    pm.Censored("y", life, lower=0, upper=3.0, observed=np.minimum(positive, 3))
+
+
+@exact
 def missing_counts():
     pm.Poisson("y", pm.Gamma("rate", 2, 1) * exposure, observed=np.where(x > 2, np.nan, counts))
 
@@ -358,6 +371,20 @@ def partly_missing_under_a_wishart():
     partial = np.where(X[:, :2] > 1.2, np.nan, vectors)
     tau = pm.Wishart("precision", 4, COV)
     pm.MvNormal("y", pm.Normal("mu", 1, 3, shape=2), tau=tau, observed=partial)
+
+
+@collapsed("step")
+def walks_with_their_own_parameters():
+    start, step = pm.Normal.dist([0, 3, 1], 5), pm.HalfNormal("step", 1, shape=3)
+    walks = pm.GaussianRandomWalk("walks", np.arange(3.0), step, init_dist=start, shape=(3, 4))
+    pm.Normal("y", walks, 1, observed=real[:12].reshape(3, 4))
+
+
+@collapsed("mu")
+def a_leaf_that_cuts_its_parent():
+    mu = pm.Normal("mu", 2, 1)
+    pm.Normal("y", mu, 3, observed=real)
+    pm.Weibull("new", 2, mu)
 
 
 @collapsed("phase")

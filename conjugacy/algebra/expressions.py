@@ -280,12 +280,14 @@ class Product(Expression):
 
     def _push(self, step: Step) -> Expression:
         exponent = steps.exponent_of((step,))
-        signs_known = self.domain <= Domain.SIGNED
-        if step == steps.LOG and signs_known:
-            return add([part.apply(step) for part in self.parts])
-        if step in (steps.ABS, steps.SIGN) or (exponent and (signs_known or exponent % 1 == 0)):
+        if step in (steps.ABS, steps.SIGN) or (exponent and exponent % 1 == 0):
             return multiply([part.apply(step) for part in self.parts])
-        return super()._push(step)
+        if self.domain > Domain.SIGNED or not (exponent or step == steps.LOG):
+            return super()._push(step)
+        parts = list(self.parts)
+        if sum(part.domain == Domain.SIGNED for part in parts) > 1:  # two signs may cancel
+            parts = [self.apply(steps.SIGN), *(part.apply(steps.ABS) for part in parts)]
+        return (multiply if exponent else add)([part.apply(step) for part in parts])
 
 
 class Move(Expression):

@@ -71,6 +71,8 @@ def compare_with_simulation(
     simulated = simulate(count)
     for name in [name for name in names if draws.labels[name]]:
         sample = rows(simulated[name])
+        if name in draws.single:  # the reference must be rounded as the draws were
+            sample = sample.astype(np.float32).astype(float)
         scores = rank_scores(rows(draws.values[name]), sample, rng)
         worth = 1 / (1 / count + 1 / precision)
         findings.scores.append(

@@ -1,10 +1,9 @@
 """Read a model as free variables and factors."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import WeibullBetaRV
 from pymc.distributions.timeseries import RandomWalkRV
@@ -17,6 +16,7 @@ from conjugacy.errors import NotConjugateError
 from conjugacy.graph.covariances import split_covariance
 from conjugacy.graph.distributions_links import read_natural
 from conjugacy.graph.distributions_ops import ConjugatePriorRV, ExponentialFamilyRV
+from conjugacy.graph.forward import parameters_stay_in_range
 from conjugacy.graph.imputation import imputed_vectors, joined_value
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
@@ -64,7 +64,13 @@ def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
             obstacle=f"it is in the Potential {name!r}, whose form is not analysed",
             unnormalised=f"the Potential {name!r} has no known normalising constant",
         )
-    return Factorization(links.variables, factors)
+    variables = {
+        name: replace(
+            v, drawable=v.drawable and parameters_stay_in_range(links, unwrap(graph.free[name]))
+        )
+        for name, v in links.variables.items()
+    }
+    return Factorization(variables, factors)
 
 
 def distribution_name(op: Any) -> str:
@@ -141,7 +147,7 @@ def read_distribution(
         survival = type(base.owner.op) in (basic.ExponentialRV, WeibullBetaRV)
         if survival and isinstance(links(upper), Known):
             low = densities.literal(links(lower))
-            if low == -np.inf:
+            if low is not None and low <= 0:
                 return read_distribution(links, base, value, upper=links(upper))
     if isinstance(op, RandomWalkRV):
         laws = node.inputs[:2]

@@ -35,6 +35,7 @@ _STEPS: dict[type, Step] = {
     scalars.Log: steps.LOG,
     scalars.Exp: steps.EXP,
     scalars.Sigmoid: steps.SIGMOID,
+    scalars.Softplus: Step("softplus", lambda x: np.logaddexp(0, x), Domain.POSITIVE),
     scalars.Sqrt: steps.power(0.5),
     scalars.Sqr: steps.power(2.0),
     scalars.Reciprocal: steps.power(-1.0),

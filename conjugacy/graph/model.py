@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.scalar as scalars
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
@@ -70,6 +71,9 @@ class ModelGraph:
         self.observations = dict(zip(self.observed, lowered, strict=True))
         self.containers = {variable.name: variable for variable in model.data_vars}
         self.coords, self.dims = coords_and_dims_for_inferencedata(model)
+        for dim, labels in self.coords.items():
+            if np.ndim(labels) > 1:  # tuples, as from a MultiIndex
+                self.coords[dim] = np.fromiter(model.coords[dim], object)
         self.free_names = {rv: name for name, rv in self.free.items()}
         self.observed_names = {rv: name for name, rv in self.observed.items()}
         self.transforms = {v.name: model.rvs_to_transforms.get(v) for v in model.basic_RVs}

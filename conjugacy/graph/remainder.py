@@ -16,6 +16,7 @@ from pytensor.graph.traversal import ancestors
 from scipy.special import log_ndtr
 
 from conjugacy.algebra.expressions import Points
+from conjugacy.errors import InvalidInputError
 from conjugacy.graph import cholesky_coordinates, interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph, lower
@@ -193,4 +194,7 @@ class Remainder:
         wanted = [by_name[name] for name in self.names]
         with np.errstate(all="ignore"):
             found = interpreter.run(lower(wanted), {}, (np.random.default_rng(0), 1))
+        for name, value in zip(self.names, found, strict=True):
+            if chosen[name] is not None and np.isnan(value).any():
+                raise InvalidInputError(f"The initial value of {name!r} is outside its support.")
         return np.nan_to_num(self._vectors(found)[0], posinf=0, neginf=0)

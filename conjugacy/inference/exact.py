@@ -19,7 +19,7 @@ from conjugacy.graph.remainder import Remainder
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
 from conjugacy.inference.summary import printed_table, summary_frame
-from conjugacy.inference.trees import Labels, build_tree, collect, stored_names
+from conjugacy.inference.trees import Labels, build_tree, collect, require_counts, stored_names
 from conjugacy.plan import Plan, make_plan
 from conjugacy.resources import require_memory
 
@@ -134,8 +134,7 @@ class Posterior(Mapping[str, Law]):
         self, draws: int = 1000, *, chains: int = 4, random_seed: Any = None, var_names: Any = None
     ) -> xr.DataTree:
         """Independent joint draws, Deterministics included: `draws` in each chain."""
-        if draws < 1 or chains < 1:
-            raise InvalidInputError(f"draws and chains must be positive, not {draws} and {chains}.")
+        require_counts(draws, chains)
         data = self.inputs.data
         arrays = collect(
             data,

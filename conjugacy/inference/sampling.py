@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.sampling import mcmc
 from pymc.util import get_random_generator
 
 from conjugacy.engines.marginal import Marginal
@@ -25,7 +26,14 @@ from conjugacy.inference.runs import (
     warn_unless_converged,
 )
 from conjugacy.inference.strategy import Method, Strategy, choose_strategy
-from conjugacy.inference.trees import Labels, build_tree, collect, require_room, stored_names
+from conjugacy.inference.trees import (
+    Labels,
+    build_tree,
+    collect,
+    require_counts,
+    require_room,
+    stored_names,
+)
 from conjugacy.log import log
 from conjugacy.plan import make_plan
 from conjugacy.resources import available_cores, one_blas_thread
@@ -34,7 +42,7 @@ MAX_COUPLED = 12  # dimensions in which the reduced model's gradient is worth it
 _ASK_FOR_PYMC = ("step", "nuts_sampler", "trace", "callback")
 _STEP_ARGUMENTS = {"target_accept", "max_treedepth", "step_scale", "nuts", "hmc", "metropolis"}
 _STEP_ARGUMENTS |= {"binary_metropolis", "binary_gibbs_metropolis", "slice", "early_max_treedepth"}
-_ARGUMENTS = {*inspect.signature(pm.sample).parameters, *_STEP_ARGUMENTS}
+_ARGUMENTS = {*inspect.signature(mcmc.sample).parameters, *_STEP_ARGUMENTS}
 
 
 def sample(
@@ -92,11 +100,12 @@ def sample(
         raise TypeError(f"sample() got unexpected arguments: {', '.join(sorted(unexpected))}.")
     cores = cores or min(4, available_cores())
     chains = max(2, cores) if chains is None else chains
-    if draws < 1 or chains < 1:
-        raise InvalidInputError(f"draws and chains must be positive, not {draws} and {chains}.")
+    require_counts(draws, chains)
 
     first = initvals if initvals is None or isinstance(initvals, Mapping) else initvals[0]
     named = {str(getattr(key, "name", key)): value for key, value in (first or {}).items()}
+    if unknown := named.keys() - {v.name for v in [*model.free_RVs, *model.value_vars]}:
+        raise InvalidInputError(f"initvals has {sorted(unknown)}, which are no free variables.")
     seed = None if isinstance(random_seed, int) and random_seed == -1 else random_seed
     if isinstance(seed, np.random.RandomState):
         seed = seed.randint(2**31)
@@ -141,6 +150,8 @@ def _with_log_densities(tree: xr.DataTree, model: Any, options: dict[str, Any], 
         if names := options.get(group):
             if data is not None:
                 raise InvalidInputError(f"{group} needs the rows in the model: use pm.set_data.")
+            if absent := [v.name for v in model.free_RVs if v.name not in tree["posterior"]]:
+                raise InvalidInputError(f"{group} needs {absent} too: add them to var_names.")
             compute(
                 tree, var_names=None if names is True else names, model=model, progressbar=False
             )

@@ -97,6 +97,13 @@ def stored_names(
     return available
 
 
+def require_counts(draws: Any, chains: Any) -> None:
+    if not all(isinstance(count, int | np.integer) and count > 0 for count in (draws, chains)):
+        raise InvalidInputError(
+            f"draws and chains must be positive integers, not {draws} and {chains}."
+        )
+
+
 def require_room(
     data: Binding, stored: Mapping[str, Any], count: int
 ) -> dict[str, tuple[int, ...]]:

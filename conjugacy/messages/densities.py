@@ -362,6 +362,10 @@ def inverse_wishart(x: E, nu: E, scale: E) -> Piece | None:
 
 
 def random_walk(x: E, start: Sequence[E], innovation: Sequence[E]) -> list[Piece | None]:
-    """Normal steps along the last axis; `start` and `innovation` are (mu, sigma)."""
+    """Normal steps along the last axis; `start` and `innovation` are (mu, sigma), with time first."""
+    start, innovation = (
+        [move(lambda _, array: np.moveaxis(array, 0, -2), [parameter]) for parameter in law]
+        for law in (start, innovation)
+    )
     first, later, earlier = (pick(x, s) for s in (slice(1), slice(1, None), slice(-1)))
     return [normal(first, *start), normal(later - earlier, *innovation)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from scipy import special, stats
 
@@ -254,3 +255,10 @@ def test_false_alarms_and_power_with_a_remainder():
             caught += cj.check(tree(**draws), model).verdict == "failed"
     print(f"{alarms} false alarms of {repeats}; caught {caught} of {repeats // 4}")
     assert alarms <= 0.01 * repeats and caught >= 0.95 * repeats / 4
+
+
+def test_single_precision_draws_that_pile_up_at_one_pass_beside_a_remainder():
+    with pytensor.config.change_flags(floatX="float32"), pm.Model() as model:
+        pm.Bernoulli("b", pm.Beta("p", 0.01, 0.01), observed=[1, 1])
+        pm.Normal("y", pm.Normal("a"), pm.HalfNormal("s"), observed=[0.3, -1.2, 0.8, 2.0])
+        assert cj.check(cj.sample(random_seed=0), model).passed

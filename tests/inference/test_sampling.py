@@ -238,6 +238,27 @@ def test_an_operation_with_no_python_implementation_falls_back(pymc_calls):
     assert len(pymc_calls) == 1
 
 
+def test_tuples_as_labels():
+    with pm.Model(coords={"cell": [("a", 1), ("a", 2), ("b", 1)]}) as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 3, dims="cell"), observed=[1, 2, 3], dims="cell")
+    assert cj.sample(5, model=model)["posterior"]["cell"].values[2] == ("b", 1)
+    assert cj.posterior(model).summary().index[0] == "rate[('a', 1)]"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"initvals": {"taw": 1}}, "taw"),
+        ({"initvals": {"tau": -1}}, "'tau' is outside"),
+        ({"draws": 1e3}, "integers"),
+        ({"var_names": ["tau"], "idata_kwargs": {"log_likelihood": True}}, "effect"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(cj.InvalidInputError, match=message):
+        cj.sample(model=multilevel(), **options)
+
+
 def test_an_angle_near_the_seam_is_sampled_on_the_circle():
     with pm.Model() as model:
         pm.Normal("y", pm.math.cos(pm.VonMises("angle", 1.0, 0.5) - 3), 0.5, observed=1.0)
