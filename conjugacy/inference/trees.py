@@ -6,8 +6,8 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from pymc.backends import arviz as conversion
 
 import conjugacy
 from conjugacy.algebra.expressions import Points
@@ -43,7 +43,7 @@ class Labels:
         labels = cls({dim: values for dim, values in coords.items() if dim not in stale}, dims)
         if with_rows:
             for name, variable in graph.observations.items():
-                labels.observed[name] = data.value(variable).astype(variable.type.dtype)
+                labels.observed[name] = data.value(variable).astype(variable.type.dtype, copy=False)
             for name in graph.covariates:
                 container = graph.containers[name]
                 values = data.value(container)
@@ -54,15 +54,23 @@ class Labels:
     def dataset(
         self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str], **attrs: Any
     ) -> xr.Dataset:
-        return conversion.dict_to_dataset_drop_incompatible_coords(
-            arrays,
-            dims=self.dims,
-            coords=self.coords,
-            sample_dims=list(sample_dims),
-            inference_library=conjugacy,
-            attrs=attrs,
-            check_conventions=False,
-        )
+        """As ArviZ lays it out. Built in one step, and unlabelled axes take no memory."""
+        from arviz_base import make_attrs, rcParams
+
+        variables, coords, origin = {}, {}, rcParams["data.index_origin"]
+        for name, array in arrays.items():
+            named = [*sample_dims, *self.dims.get(name, ()), *[None] * array.ndim][: array.ndim]
+            for axis, (dim, length) in enumerate(zip(named, array.shape, strict=True)):
+                labels = coords.get(dim, self.coords.get(dim))
+                if dim is None or (labels is not None and len(labels) != length):
+                    named[axis] = dim = f"{name}_dim_{axis - len(sample_dims)}"
+                    labels = None
+                coords[dim] = pd.RangeIndex(origin, origin + length) if labels is None else labels
+            variables[name] = (named, array)
+        attrs = make_attrs(attrs=attrs, inference_library=conjugacy) | {
+            "sample_dims": list(sample_dims)
+        }
+        return xr.Dataset(variables, coords, attrs)
 
     def elements(self, name: str, shape: tuple[int, ...]) -> list[str]:
         """Such as theta[north], in C order."""

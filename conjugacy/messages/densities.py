@@ -362,7 +362,7 @@ def inverse_wishart(x: E, nu: E, scale: E) -> Piece | None:
 
 
 def random_walk(x: E, start: Sequence[E], innovation: Sequence[E]) -> list[Piece | None]:
-    """Normal steps along the last axis; `start` and `innovation` are (mu, sigma), with time first."""
+    """Normal steps along the last axis. `start` and `innovation` are (mu, sigma), time first."""
     start, innovation = (
         [move(lambda _, array: np.moveaxis(array, 0, -2), [parameter]) for parameter in law]
         for law in (start, innovation)
