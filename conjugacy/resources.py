@@ -1,10 +1,12 @@
 """Memory limits and threads."""
 
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -40,9 +42,36 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager:
-    """Keep BLAS's threads, which spin while idle, from competing with our own."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+_limiting = threading.Lock()
+_limits: list[Any] = []  # one for each caller inside `one_blas_thread`
+_thread = threading.local()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS's threads, which spin while idle, from competing with our own.
+
+    The limit is the process's, so the last caller to leave restores what the first one found.
+    """
+    with _limiting:
+        _limits.append(None if _limits else _thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _limiting:
+            if (first := _limits.pop()) is not None:
+                first.restore_original_limits()
+
+
+@contextmanager
+def worker_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that start no more of their own. What has not begun is dropped on leaving."""
+    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_thread, "is_worker", True))
+    with one_blas_thread():
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def thread_map[T, R](
@@ -51,11 +80,7 @@ def thread_map[T, R](
     """`map` over threads, in order. It pays where `function` releases the GIL."""
     items = list(items)
     workers = min(cores or available_cores(), len(items))
-    if workers <= 1:
+    if workers <= 1 or hasattr(_thread, "is_worker"):
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        with one_blas_thread():
-            return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with worker_pool(workers) as pool:
+        return list(pool.map(function, items))

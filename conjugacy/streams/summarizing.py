@@ -3,7 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
-from conjugacy.resources import available_cores
+from conjugacy.resources import available_cores, worker_pool
 from conjugacy.streams.columns import Renames
 from conjugacy.streams.identity import file_digest, join_sources
 from conjugacy.streams.reducer import Reducer
@@ -114,7 +114,7 @@ def _reduced(reducer: Reducer, chunks: Iterable[Chunk]) -> Iterator[Statistics]:
     """
     threads = min(available_cores(), MAX_THREADS)
     waiting: deque[Future[Statistics]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with worker_pool(threads) as pool:
         for number, chunk in enumerate(chunks):
             ahead = threads if chunk.path is not None and number else 0
             waiting += [pool.submit(reducer, chunk)] if ahead else []

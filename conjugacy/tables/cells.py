@@ -52,7 +52,7 @@ def as_column(values: Any) -> Any:
     if pa.types.is_dictionary(values.type):
         values = values.cast(pa.dictionary(values.type.index_type, _plain(values.type.value_type)))
         return values.dictionary_decode()
-    return values.cast(_plain(values.type))
+    return values if (plain := _plain(values.type)) == values.type else values.cast(plain)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
