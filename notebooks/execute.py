@@ -10,12 +10,13 @@ from nbclient import NotebookClient
 NOTEBOOKS = sorted(Path(__file__).parent.glob("*.ipynb"))
 
 
-def execute(notebook, small=False):
+def execute(notebook: nbformat.NotebookNode, small: bool = False) -> nbformat.NotebookNode:
     """Fill in the notebook's outputs, using the interpreter that runs this function."""
     client = NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
-    client.km = client.create_kernel_manager()
+    manager = client.create_kernel_manager()
     # The user's own "python3" kernel may belong to another environment.
-    client.km.kernel_spec.argv[0] = sys.executable
+    assert manager.kernel_spec is not None
+    manager.kernel_spec.argv[0] = sys.executable
     environment = os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
     environment.pop("CONJUGACY_SMALL", None)
     if small:
