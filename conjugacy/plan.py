@@ -11,6 +11,8 @@ from conjugacy.messages.conjugates import Conjugate, conjugate_for
 from conjugacy.messages.factors import Factor, Quadratic, Support, Variable
 from conjugacy.messages.natural import natural_conjugate
 
+MIXED_STATISTICS = ": no family has them all"
+
 type Chain = tuple[Step, ...]
 
 
@@ -138,7 +140,7 @@ def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
         f"{'its prior' if factor == variable.name else repr(factor)} has {' and '.join(labels)}"
         for factor, labels in seen.items()
     ]
-    return f"{', '.join(parts[:4])}: no family has them all"
+    return f"{', '.join(parts[:4])}{MIXED_STATISTICS}"
 
 
 def _leaves(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> list[str]:

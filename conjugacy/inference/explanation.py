@@ -10,7 +10,7 @@ from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs, bind
 from conjugacy.inference.remedies import remedy_for
 from conjugacy.inference.strategy import Method, Strategy, choose_strategy, dimension_of, listed
-from conjugacy.plan import Plan
+from conjugacy.plan import MIXED_STATISTICS, Plan
 
 
 class Row(NamedTuple):
@@ -90,6 +90,9 @@ def _solution(name: str, strategy: Strategy, exact: Posterior | None) -> tuple[s
         why = plan.obstacles[name]
         if family is not None:
             return sampler, f"{family} given the rest; {why}"
+        if why.endswith(MIXED_STATISTICS):
+            prior = structure.factors[name].distribution
+            why = f"a {prior} prior is not conjugate here ({why.removesuffix(MIXED_STATISTICS)})"
         remedy = remedy_for(name, structure)
         return sampler, f"{why}; {remedy}" if remedy else why
     conditions = [*plan.remainder, *strategy.enumerated]
