@@ -6,7 +6,6 @@ import time
 import tracemalloc
 from collections.abc import Callable, Sequence
 
-import arviz as az
 import numpy as np
 import xarray as xr
 
@@ -54,6 +53,8 @@ def process(command: Sequence[str]) -> tuple[float, float]:
 
 def least_ess(tree: xr.DataTree, names: Sequence[str]) -> float:
     """The smallest bulk effective sample size, over the first elements of some variables."""
+    import arviz as az  # here, since a child's peak memory starts from its parent's
+
     arrays = [tree["posterior"][name].values for name in names[:ESS_ELEMENTS]]
     columns = [array.reshape(*array.shape[:2], -1)[..., :ESS_ELEMENTS] for array in arrays]
     return float(np.nanmin(az.ess(np.concatenate(columns, -1), chain_axis=0, draw_axis=1)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import spilu
 
 from conjugacy.engines.kernel import Kernel
@@ -11,6 +12,7 @@ from conjugacy.errors import TooLargeError
 from conjugacy.resources import require_memory
 
 MAX_OPERATIONS = 5e10  # of one factorisation: a dense block of about 5,000
+HOPELESS = 10  # times that, under a quick order
 
 
 @Kernel
@@ -92,6 +94,42 @@ def solve_norms(rows: sparse.sparray, lower: sparse.csc_array, pivots: np.ndarra
     return _solve_norms(*arguments, work=rows.shape[0] * lower.nnz)
 
 
+def _count_columns(
+    pattern: sparse.sparray,
+) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
+    """The pattern's lower rows, its elimination tree, and the entries in each factor column."""
+    lower, size = _indices(sparse.tril(pattern, -1, format="csr")), pattern.shape[0]
+    parent, counts = _parents(*lower, work=pattern.nnz), np.zeros(size, np.int64)
+    _walk_rows(*lower, parent, counts, np.empty(0, np.int64), work=size**2 / 2)
+    return lower, parent, counts
+
+
+def _operations(counts: np.ndarray) -> float:
+    return float(np.square(counts, dtype=float).sum())
+
+
+def _require_affordable(counts: np.ndarray) -> None:
+    remedy = "Crossed factors with many levels each fill in; pm.sample has no such limit."
+    what = f"The Gaussian block of {len(counts):,} unknowns"
+    if (operations := _operations(counts)) > MAX_OPERATIONS:
+        raise TooLargeError(
+            f"{what} would need {operations:.1e} operations and {8e-9 * counts.sum():,.1f} GB to "
+            f"factorise, and the limit is {MAX_OPERATIONS:.0e} operations. {remedy}"
+        )
+    require_memory(200.0 * counts.sum(), what, remedy)
+
+
+def _refuse_if_hopeless(pattern: sparse.csc_array) -> None:
+    """Minimum degree is itself slow where the factor is huge, so two quick orders judge first."""
+    by_degree = np.argsort(np.diff(pattern.indptr), kind="stable")
+    tried = []
+    for order in (by_degree, reverse_cuthill_mckee(pattern, symmetric_mode=True)):
+        tried.append(_count_columns(pattern[order][:, order])[2])
+        if _operations(tried[-1]) < HOPELESS * MAX_OPERATIONS:
+            return
+    _require_affordable(min(tried, key=_operations))
+
+
 @dataclass(frozen=True)
 class Fill:
     """The pattern of the lower factor by columns, each with its diagonal first."""
@@ -101,31 +139,22 @@ class Fill:
 
     @classmethod
     def of(cls, pattern: sparse.sparray) -> "Fill":
-        lower = _indices(sparse.tril(pattern, -1, format="csr"))
-        size = pattern.shape[0]
-        parent = _parents(*lower, work=pattern.nnz)
-        counts = np.zeros(size, np.int64)
-        _walk_rows(*lower, parent, counts, np.empty(0, np.int64), work=size**2 / 2)
-        remedy = "Crossed factors with many levels each fill in; pm.sample has no such limit."
-        what = f"The Gaussian block of {size:,} unknowns"
-        require_memory(200.0 * counts.sum(), what, remedy)
-        if (operations := np.square(counts, dtype=float).sum()) > MAX_OPERATIONS:
-            raise TooLargeError(
-                f"{what} would need {operations:.1e} operations and {8e-9 * counts.sum():,.1f} GB "
-                f"to factorise, and the limit is {MAX_OPERATIONS:.0e} operations. {remedy}"
-            )
+        lower, parent, counts = _count_columns(pattern)
+        _require_affordable(counts)
         starts, rows = np.cumsum([0, *counts]), np.empty(counts.sum(), np.int64)
         _walk_rows(*lower, parent, starts[:-1].copy(), rows, work=len(rows))
         return cls(starts, rows)
 
     @property
     def operations(self) -> float:
-        return float(np.square(np.diff(self.starts), dtype=float).sum() / 2)
+        return _operations(np.diff(self.starts)) / 2
 
 
 def fill_reducing_order(pattern: sparse.csc_array) -> np.ndarray:
     """Minimum degree, with the dense border set aside: it would make the search quadratic."""
     size, degree = pattern.shape[0], np.diff(pattern.indptr)
+    if size**3 / 3 > HOPELESS * MAX_OPERATIONS:
+        _refuse_if_hopeless(pattern)
     dense = degree > max(16, min(10 * np.sqrt(size), size / 2))
     rest, border = np.flatnonzero(~dense), np.flatnonzero(dense)
     if len(rest) > 1:

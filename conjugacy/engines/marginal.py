@@ -55,6 +55,8 @@ class Marginal:
                     for name, found in branch.statistics.items()
                     if setting.keys().isdisjoint({name, *data.graph.parents(name)})
                 }
+            if setting:  # or memory would grow as settings times rows
+                branch.data.forget()
             self.branches.append(branch)
             self.settings.append(setting)
         self.remainder = Remainder(data, plan.remainder, self.branches[0].leftover)

@@ -59,7 +59,6 @@ class Binding:
         base: "Binding | None" = None,
     ) -> None:
         self.graph = graph
-        self.constants: Values = {}
         self.replaced: dict[str, np.ndarray] = dict(base.replaced) if base else {}
         self.roots: Values = dict(base.roots) if base else {}
         if base is None:
@@ -68,7 +67,13 @@ class Binding:
             self._replace(name, as_numbers(name, values))
         self.given = {name: widen(np.asarray(value)) for name, value in (given or {}).items()}
         self._fixed = frozenset(self.given)
+        self.forget()
+
+    def forget(self) -> None:
+        """Let go of what was computed from the data. It is computed again if it is needed."""
+        self.constants: Values = {}
         self._values: Values = {v: a for v, a in self.roots.items() if a.dtype != np.int32}
+        vars(self).pop("probe", None)
 
     def derive(
         self, data: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None

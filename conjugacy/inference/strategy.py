@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from conjugacy.inference.mixture_route import MixtureRoute
 
 MAX_SETTINGS = 5_000  # of the discrete variables together
+MAX_ENUMERATED_ROWS = 1e9  # settings times rows
+MAX_ROWS_A_POINT = 1e5  # the same, where the rows are read again at every point of the remainder
 MAX_DIMENSION = 40  # of a remainder that the built-in sampler attempts
 MAX_PLAIN_DIMENSION = 12  # the same, if each point reads every row or little is integrated out
 MAX_OPAQUE_DIMENSION = 3  # the same, if a likelihood is neither summarised nor integrated
@@ -68,6 +70,15 @@ def _enumerable(data: Binding, names: list[str]) -> dict[str, Bounds] | str:
     return found
 
 
+def _too_many_rows(data: Binding, enumerated: Mapping[str, Bounds], limit: float) -> str | None:
+    """Each setting reads the rows again."""
+    count = prod(int(np.prod(high - low + 1)) for low, high in enumerated.values())
+    rows = sum(data.observation(name).size for name in data.graph.observed)
+    if count * rows <= limit:
+        return None
+    return f"enumerating {listed(enumerated)} would read {count * rows:,} rows, over {limit:,.0f}"
+
+
 def _is_summarised(factor: Factor) -> bool:
     """Whether it depends on the unknowns through their own statistics alone."""
     return factor.pieces is not None and all(atom.variable for atom in factor.atoms)
@@ -105,6 +116,8 @@ def _choose_by_factors(data: Binding, integrate: Collection[str] | None) -> Stra
     plan = make_plan(structure.variables, structure.factors, () if integrate else None)
     discrete = [n for n in plan.remainder if structure.variables[n].support == Support.DISCRETE]
     enumerated = _enumerable(data, discrete)
+    if discrete and not isinstance(enumerated, str):
+        enumerated = _too_many_rows(data, enumerated, MAX_ENUMERATED_ROWS) or enumerated
     blocked = enumerated if isinstance(enumerated, str) else ""
     enumerated = {} if isinstance(enumerated, str) else enumerated
     if enumerated:
@@ -119,24 +132,26 @@ def _choose_by_factors(data: Binding, integrate: Collection[str] | None) -> Stra
         return decided(Method.PYMC, "integrate is empty")
     if plan.closed_form:
         return decided(Method.COLLAPSED if enumerated else Method.CLOSED_FORM)
-    if reason := blocked or _beyond_the_sampler(data, structure, plan, bool(enumerated)):
+    if reason := blocked or _beyond_the_sampler(data, structure, plan, enumerated):
         reducible = plan.integrated and not enumerated
         return decided(Method.REDUCED if reducible else Method.PYMC, reason)
     return decided(Method.COLLAPSED)
 
 
 def _beyond_the_sampler(
-    data: Binding, structure: Factorization, plan: Plan, enumerating: bool
+    data: Binding, structure: Factorization, plan: Plan, enumerated: Mapping[str, Bounds]
 ) -> str | None:
     """Why NUTS would be quicker. Without gradients, each dimension must be cheap or pay well."""
     dimension, factors = dimension_of(data, plan.remainder), structure.factors
     by_row = [name for name in data.graph.observed if not _is_summarised(factors[name])]
     unhelped = [n for n in by_row if factors[n].unknowns.isdisjoint(plan.integrated)]
-    if (unhelped or not (plan.integrated or data.graph.observed)) and not enumerating:
+    if (unhelped or not (plan.integrated or data.graph.observed)) and not enumerated:
         rows = sum(prod(data.observation(name).shape) for name in unhelped)
         if dimension <= MAX_OPAQUE_DIMENSION and rows <= MAX_OPAQUE_ROWS:
             return None
         return f"nothing in {listed(unhelped) if plan.integrated else 'it'} can be integrated out"
+    if by_row and enumerated and (why := _too_many_rows(data, enumerated, MAX_ROWS_A_POINT)):
+        return f"at each point, {why}"
     pays = not by_row and dimension_of(data, plan.integrated) >= dimension
     limit = MAX_DIMENSION if pays else MAX_PLAIN_DIMENSION
     return f"{dimension:,} dimensions remain, over {limit}" if dimension > limit else None
