@@ -57,12 +57,13 @@ class Labels:
         """As ArviZ lays it out. Built in one step, and unlabelled axes take no memory."""
         from arviz_base import make_attrs, rcParams
 
-        variables, coords, origin = {}, {}, rcParams["data.index_origin"]
+        variables, origin = {}, rcParams["data.index_origin"]
+        coords: dict[str, Any] = {}
         for name, array in arrays.items():
-            named = [*sample_dims, *self.dims.get(name, ()), *[None] * array.ndim][: array.ndim]
+            named = [*sample_dims, *self.dims.get(name, ()), *[""] * array.ndim][: array.ndim]
             for axis, (dim, length) in enumerate(zip(named, array.shape, strict=True)):
                 labels = coords.get(dim, self.coords.get(dim))
-                if dim is None or (labels is not None and len(labels) != length):
+                if not dim or (labels is not None and len(labels) != length):
                     named[axis] = dim = f"{name}_dim_{axis - len(sample_dims)}"
                     labels = None
                 coords[dim] = pd.RangeIndex(origin, origin + length) if labels is None else labels
