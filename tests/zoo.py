@@ -30,6 +30,7 @@ def _into(table, **expected):
             return model
 
         build.remainder = expected.get("remainder", "").split()
+        build.body = body
         table[body.__name__] = build
         return build
 

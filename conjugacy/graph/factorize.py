@@ -170,4 +170,4 @@ def read_distribution(
         return [None]
     elif density is densities.zero_sum_normal:
         parameters, options = parameters[:1], {"axes": op.ndim_supp}
-    return [density(value, *parameters, **options, **getattr(op, "density_options", {}))]
+    return [density(value, *parameters, **options)]
