@@ -20,9 +20,9 @@ __version__ = "0.1.0"
 # Loaded on first use, so that the toolkit does not pay for importing PyMC or scikit-learn.
 _HOMES = {
     "exponential_family": "families",
-    "ExponentialFamily": "graph.distributions",
-    "ConjugatePrior": "graph.distributions",
-    "InverseWishart": "graph.distributions",
+    "ExponentialFamily": "graph.ops.distributions",
+    "ConjugatePrior": "graph.ops.distributions",
+    "InverseWishart": "graph.ops.distributions",
     "maxent": "maximum_entropy",
     "GaussianMixture": "mixtures.estimator",
     "posterior": "inference.exact",
@@ -34,7 +34,7 @@ _HOMES = {
     "load": "streams.storage",
     "Statistics": "streams.statistics",
     "NotSummarizableError": "streams.reducer",
-    "marginalize": "inference.reduction",
+    "marginalize": "routes.reduction",
     "explain": "inference.explanation",
     "check": "checking",
 }

@@ -8,12 +8,12 @@ from pytensor.graph.replace import clone_replace
 from scipy import sparse, stats
 
 from conjugacy.algebra.expressions import Points
-from conjugacy.engines.collapsed import Collapsed
-from conjugacy.engines.marginal import Marginal
+from conjugacy.blocks.collapsed import Collapsed
+from conjugacy.blocks.marginal import Marginal
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import factorize
 from conjugacy.graph.model import ModelGraph
-from conjugacy.plan import make_plan
+from conjugacy.model.plan import make_plan
 
 # PyTensor's Python linker: the same graph that PyMC compiles, without the wait.
 SLOW_AND_SURE = Mode(linker="py", optimizer="fast_compile")

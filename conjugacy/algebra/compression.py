@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from conjugacy.resources import thread_map
+from conjugacy.numerics.resources import thread_map
 
 TILE = 1 << 17  # values factorised at once: they stay in the processor's cache
 TASK = 1 << 19  # values handed to a thread at once

@@ -17,8 +17,8 @@ import numpy as np
 
 from conjugacy.algebra import forms, steps
 from conjugacy.algebra.forms import Form
-from conjugacy.algebra.matrices import on_points
 from conjugacy.algebra.steps import Domain, Step
+from conjugacy.numerics.matrices import on_points
 
 type Monomial = tuple[Atom, ...]
 type Operand = Expression | float

@@ -12,7 +12,7 @@ from math import prod
 
 import numpy as np
 
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 type Shape = tuple[int, ...]
 

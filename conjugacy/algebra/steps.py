@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 from scipy import special
 
-from conjugacy.algebra import matrices
+from conjugacy.numerics import matrices
 
 
 class Domain(IntEnum):

@@ -10,25 +10,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from conjugacy.blocks.collapsed import Collapsed
+from conjugacy.blocks.marginal import Marginal
 from conjugacy.checking import conditionals
 from conjugacy.checking.draws import Draws
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
 from conjugacy.checking.remainders import QUADRATURE_COST, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
-from conjugacy.engines.collapsed import Collapsed
-from conjugacy.engines.marginal import Marginal
 from conjugacy.errors import NotConjugateError, TooLargeError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
-from conjugacy.graph.mixtures import FiniteMixture, find_mixtures, forward_variables
+from conjugacy.graph.labels.mixtures import FiniteMixture, find_mixtures, forward_variables
 from conjugacy.graph.variables import describe_variable
 from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs
-from conjugacy.inference.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
-from conjugacy.inference.runs import dimension_of, listed
-from conjugacy.inference.strategy import MAX_DIMENSION, Strategy, choose_strategy
-from conjugacy.messages.factors import Support
-from conjugacy.plan import Plan, make_plan
+from conjugacy.model.factors import Support
+from conjugacy.model.plan import Plan, make_plan
+from conjugacy.routes.choice import MAX_DIMENSION, Strategy, choose_strategy
+from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
+from conjugacy.routes.runs import dimension_of, listed
 from conjugacy.sampler.integration import MAX_DIMENSION as MAX_INTEGRATED
 
 VALUE_COST = 3e-9  # nominal seconds for each value that a marginal density computes

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from conjugacy.algebra.expressions import Points
+from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.checking.draws import Draws
 from conjugacy.checking.laws import law_scores
 from conjugacy.checking.scores import LIMIT, Findings, Scores, rows, simulated_scores
-from conjugacy.engines.collapsed import Collapsed
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.remainder import log_density_graphs
-from conjugacy.inference.runs import listed
-from conjugacy.plan import Plan
+from conjugacy.model.plan import Plan
+from conjugacy.routes.runs import listed
 
 CHUNK_VALUES = 1_000_000
 

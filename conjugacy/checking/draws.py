@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from conjugacy.algebra import matrices
 from conjugacy.algebra.expressions import Points
 from conjugacy.checking.scores import rows
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import discrete_bounds
 from conjugacy.graph.variables import describe_variable
-from conjugacy.inference.trees import Labels
-from conjugacy.messages.factors import Support
+from conjugacy.model.factors import Support
+from conjugacy.numerics import matrices
+from conjugacy.routes.trees import Labels
 
 MIN_LENGTH = 4  # of a chain that can be judged
 SLACK = 1e-5  # in a constraint such as a sum; enough for single precision

@@ -12,7 +12,7 @@ from conjugacy.checking.report import Report
 from conjugacy.checking.scores import Findings
 from conjugacy.checking.significance import run_tests
 from conjugacy.inference.inputs import bind
-from conjugacy.inference.runs import listed
+from conjugacy.routes.runs import listed
 
 MIN_ESS = 100
 MAX_R_HAT = 1.05

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from conjugacy import families
-from conjugacy.algebra import matrices
 from conjugacy.checking.scores import LIMIT, between, normal_scores, simulated_scores
 from conjugacy.families import Law
+from conjugacy.numerics import matrices
 
 CELL = 16  # floats that count as one value, as samplers differ in their last few bits
 

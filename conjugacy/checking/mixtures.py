@@ -19,18 +19,18 @@ from conjugacy.checking.draws import Draws
 from conjugacy.checking.marginals import PREFERRED_REFERENCE, describe_sample
 from conjugacy.checking.remainders import QUADRATURE_COST, ROUNDED, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
-from conjugacy.engines.mixture import likelihood_of
-from conjugacy.engines.mixture.conditionals import Conditionals, GivenLabels
-from conjugacy.engines.mixture.labelling import Pivot
-from conjugacy.engines.mixture.likelihood import Summarised, select
-from conjugacy.engines.mixture.starts import find_starts
-from conjugacy.engines.mixture.target import LIMITS, Parameters, Target
 from conjugacy.graph.factorize import factorize
-from conjugacy.graph.mixture_symmetry import find_symmetry
-from conjugacy.graph.mixtures import FiniteMixture
+from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.symmetry import find_symmetry
 from conjugacy.inference.inputs import Inputs
-from conjugacy.inference.remainder import UnreliableError
-from conjugacy.inference.runs import listed
+from conjugacy.labels import likelihood_of
+from conjugacy.labels.conditionals import Conditionals, GivenLabels
+from conjugacy.labels.emissions.likelihood import Summarised, select
+from conjugacy.labels.labelling import Pivot
+from conjugacy.labels.starts import find_starts
+from conjugacy.labels.target import LIMITS, Parameters, Target
+from conjugacy.routes.remainder import UnreliableError
+from conjugacy.routes.runs import listed
 from conjugacy.sampler import NoDecayError, find_modes, fit_proposal
 from conjugacy.sampler.integration import MAX_DIMENSION as MAX_INTEGRATED
 

@@ -11,7 +11,7 @@ from conjugacy.checking.marginals import describe_sample, joint_scores
 from conjugacy.checking.scores import Findings, Scores, rank_scores, rows
 from conjugacy.checking.slices import PLACES, slice_scores
 from conjugacy.graph.remainder import Remainder
-from conjugacy.inference.remainder import UnreliableError
+from conjugacy.routes.remainder import UnreliableError
 from conjugacy.sampler import LogDensity, Proposal, quadrature
 from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.weights import effective_size

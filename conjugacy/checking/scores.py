@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from conjugacy.inference.runs import listed
+from conjugacy.routes.runs import listed
 
 if TYPE_CHECKING:
     from conjugacy.checking.draws import Draws

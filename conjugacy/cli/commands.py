@@ -18,8 +18,8 @@ from conjugacy.cli.solutions import Moments, Solution
 from conjugacy.cli.status import VERDICTS, Status
 from conjugacy.errors import InvalidInputError
 from conjugacy.inference.explanation import explain
-from conjugacy.inference.trees import Labels
 from conjugacy.log import log
+from conjugacy.routes.trees import Labels
 from conjugacy.streams.storage import is_saved
 
 DPI = 130

@@ -8,7 +8,7 @@ import numpy as np
 from conjugacy.cli.solutions import Moments
 from conjugacy.inference.display import text_table
 from conjugacy.inference.summary import SHOWN_ELEMENTS, formatted_numbers
-from conjugacy.inference.trees import Labels
+from conjugacy.routes.trees import Labels
 
 
 def moments_table(columns: Mapping[str, Mapping[str, Moments]], labels: Labels) -> str:

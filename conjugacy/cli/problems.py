@@ -17,8 +17,8 @@ from conjugacy.cli.stand_ins import build_without_rows
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
-from conjugacy.inference.progress import PATIENCE
-from conjugacy.inference.trees import Labels
+from conjugacy.routes.progress import PATIENCE
+from conjugacy.routes.trees import Labels
 from conjugacy.streams.building import summarize_files
 from conjugacy.streams.statistics import Statistics
 from conjugacy.streams.storage import is_saved, load

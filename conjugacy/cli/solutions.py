@@ -18,7 +18,7 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.inference.exact import Posterior, posterior
 from conjugacy.inference.sampling import sample
-from conjugacy.resources import available_cores
+from conjugacy.numerics.resources import available_cores
 from conjugacy.streams.statistics import Statistics
 
 MAX_REPORTED = 1000  # elements of a Deterministic; a larger one has a value for each row

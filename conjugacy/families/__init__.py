@@ -1,20 +1,26 @@
 """Exponential families: distributions, maximum likelihood and conjugate priors."""
 
-from conjugacy.families.categorical import Categorical, Multinomial
-from conjugacy.families.circular import VonMises
-from conjugacy.families.counts import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
-from conjugacy.families.custom import CustomFamily, exponential_family
+from conjugacy.families.builtin.categorical import Categorical, Multinomial
+from conjugacy.families.builtin.circular import VonMises
+from conjugacy.families.builtin.counts import (
+    Bernoulli,
+    Binomial,
+    Geometric,
+    NegativeBinomial,
+    Poisson,
+)
+from conjugacy.families.builtin.gaussian import LogNormal, MvNormal, Normal
+from conjugacy.families.builtin.positive import Exponential, Gamma, InverseGamma
+from conjugacy.families.builtin.simplex import Beta, Dirichlet
+from conjugacy.families.builtin.wishart import InverseWishart, Wishart
+from conjugacy.families.custom.family import CustomFamily, exponential_family
 from conjugacy.families.family import Family, Member, as_family
-from conjugacy.families.gaussian import LogNormal, MvNormal, Normal
 from conjugacy.families.law import Law
-from conjugacy.families.marginals import GeneralizedGamma, Pareto, StudentT
+from conjugacy.families.laws.marginals import GeneralizedGamma, Pareto, StudentT
 from conjugacy.families.named import REGISTRY
-from conjugacy.families.positive import Exponential, Gamma, InverseGamma
-from conjugacy.families.prior import ConjugateLaw
-from conjugacy.families.simplex import Beta, Dirichlet
+from conjugacy.families.priors.prior import ConjugateLaw
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import Box, Integers, Interval, Table
-from conjugacy.families.wishart import InverseWishart, Wishart
 
 __all__ = [
     "REGISTRY",

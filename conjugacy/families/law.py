@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats, as_shape, place_of
 from conjugacy.families.support import Support
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 type Seed = np.random.Generator | int | None
 

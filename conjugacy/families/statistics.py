@@ -15,7 +15,7 @@ from conjugacy.families.law import require_within
 from conjugacy.families.moments import Moments, average
 from conjugacy.families.sources import Names, is_table, summarize_table
 from conjugacy.families.support import NONNEGATIVE
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 if TYPE_CHECKING:
     from conjugacy.families.family import Family

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, abridged, as_floats, cholesky, diagonal, outer, quiet
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 ROUNDING = 1e-6  # how far a sum or a transpose may miss; lets single-precision input through
 

@@ -18,7 +18,7 @@ from conjugacy.graph import interpreter
 from conjugacy.graph.interpreter import Values, postorder, widen
 from conjugacy.graph.model import RANDOM, ModelGraph, is_scalar_op, is_shape, unwrap
 from conjugacy.graph.variables import describe_variable, is_distribution, size_of
-from conjugacy.messages.factors import Support
+from conjugacy.model.factors import Support
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:

@@ -9,13 +9,13 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import MatrixInverse
 from pytensor.tensor.math import Dot
 
-from conjugacy.algebra import matrices
 from conjugacy.algebra.expressions import Atom, Expression, Known, call, move
 from conjugacy.graph.interpreter import SUBTENSOR
 from conjugacy.graph.links import Links, is_transpose
 from conjugacy.graph.model import is_scalar_op, unwrap
-from conjugacy.messages.densities import pick
-from conjugacy.messages.factors import Support
+from conjugacy.model.densities import pick
+from conjugacy.model.factors import Support
+from conjugacy.numerics import matrices
 
 ONE = Known(lambda _: 1.0, 1.0)
 

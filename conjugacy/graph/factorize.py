@@ -14,16 +14,16 @@ from pytensor.tensor.random import basic
 from conjugacy.algebra.expressions import Expression, Known
 from conjugacy.errors import NotConjugateError
 from conjugacy.graph.covariances import split_covariance
-from conjugacy.graph.distributions_links import read_natural
-from conjugacy.graph.distributions_ops import ConjugatePriorRV, ExponentialFamilyRV
 from conjugacy.graph.forward import parameters_stay_in_range
 from conjugacy.graph.imputation import imputed_vectors, joined_value
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
+from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
+from conjugacy.graph.ops.links import read_natural
 from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE
 from conjugacy.graph.variables import is_distribution, is_improper, is_library_class, mass_is_known
-from conjugacy.messages import densities
-from conjugacy.messages.factors import Factor, Piece, Variable
+from conjugacy.model import densities
+from conjugacy.model.factors import Factor, Piece, Variable
 
 _NATURAL = (ExponentialFamilyRV, ConjugatePriorRV)
 

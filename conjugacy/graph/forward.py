@@ -8,8 +8,8 @@ from pytensor.graph.basic import Variable as Tensor
 from pytensor.tensor.random import basic
 
 from conjugacy.algebra.steps import Domain
-from conjugacy.graph.distributions_ops import ExponentialFamilyRV
 from conjugacy.graph.links import Links
+from conjugacy.graph.ops.families import ExponentialFamilyRV
 from conjugacy.graph.registry import DENSITIES
 
 REAL, SCALE = Domain.REAL, Domain.SIGNED  # the signs of data are checked when drawing

@@ -29,7 +29,7 @@ from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special as scipy_special
 
-from conjugacy.algebra import matrices
+from conjugacy.numerics import matrices
 
 type Values = dict[Any, np.ndarray]
 

@@ -27,7 +27,7 @@ from conjugacy.graph.interpreter import (
 )
 from conjugacy.graph.model import ModelGraph, unwrap
 from conjugacy.graph.variables import describe_variable, literal_value
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 _STEPS: dict[type, Step] = {
     scalars.Abs: steps.ABS,

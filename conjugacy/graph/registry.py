@@ -3,10 +3,10 @@
 from pymc.distributions import continuous, multivariate, timeseries
 from pytensor.tensor.random import basic
 
-from conjugacy.graph.distributions_ops import InverseWishartRV
-from conjugacy.messages import densities
-from conjugacy.messages.densities import Density
-from conjugacy.messages.factors import Support
+from conjugacy.graph.ops.families import InverseWishartRV
+from conjugacy.model import densities
+from conjugacy.model.densities import Density
+from conjugacy.model.factors import Support
 
 DENSITIES: dict[type, Density] = {
     basic.BernoulliRV: densities.bernoulli,

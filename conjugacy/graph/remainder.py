@@ -20,7 +20,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.graph import cholesky_coordinates, interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph, lower
-from conjugacy.messages.ranges import require
+from conjugacy.model.ranges import require
 
 # Without these, log(1 - sigmoid(x)) and its like lose their tails, and the density is not PyMC's.
 _STABILISE = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")

@@ -12,11 +12,11 @@ from pytensor.tensor.random.basic import MvNormalRV, UniformRV
 from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy.algebra.steps import Domain
-from conjugacy.graph.distributions_ops import ConjugatePriorRV
 from conjugacy.graph.interpreter import run
 from conjugacy.graph.model import NOTHING, RANDOM, ModelGraph, lower, unwrap
+from conjugacy.graph.ops.families import ConjugatePriorRV
 from conjugacy.graph.registry import DENSITIES, VIEWS
-from conjugacy.messages.factors import Support, Variable
+from conjugacy.model.factors import Support, Variable
 
 _DOMAINS = {Support.UNIT: Domain.UNIT, Support.SIMPLEX: Domain.UNIT}
 _DOMAINS[Support.POSITIVE] = Domain.POSITIVE

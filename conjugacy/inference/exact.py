@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from conjugacy.algebra.expressions import Points
-from conjugacy.engines.collapsed import Collapsed
+from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.graph.factorize import Factorization, factorize
@@ -19,13 +19,13 @@ from conjugacy.graph.remainder import Remainder
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
 from conjugacy.inference.summary import printed_table, summary_frame
-from conjugacy.inference.trees import Labels, build_tree, collect, require_counts, stored_names
-from conjugacy.plan import Plan, make_plan
-from conjugacy.resources import require_memory
+from conjugacy.model.plan import Plan, make_plan
+from conjugacy.numerics.resources import require_memory
+from conjugacy.routes.trees import Labels, build_tree, collect, require_counts, stored_names
 
 if TYPE_CHECKING:  # these load on first use, to keep the first posterior quick
-    from conjugacy.engines.link_laws import LinkLaws
     from conjugacy.inference.loo import ExactLOO
+    from conjugacy.predictives.link_laws import LinkLaws
 
 
 class Posterior(Mapping[str, Law]):
@@ -48,7 +48,7 @@ class Posterior(Mapping[str, Law]):
         return predict(self._links(), self.structure.factors[name], self.inputs.data, covariates)
 
     def _links(self) -> "LinkLaws":
-        from conjugacy.engines.link_laws import LinkLaws
+        from conjugacy.predictives.link_laws import LinkLaws
 
         return LinkLaws(self.collapsed, self._laws, self.__getitem__)
 

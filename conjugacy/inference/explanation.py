@@ -9,8 +9,8 @@ from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs, bind
 from conjugacy.inference.remedies import remedy_for
-from conjugacy.inference.strategy import Method, Strategy, choose_strategy, dimension_of, listed
-from conjugacy.plan import MIXED_STATISTICS, Plan
+from conjugacy.model.plan import MIXED_STATISTICS, Plan
+from conjugacy.routes.choice import Method, Strategy, choose_strategy, dimension_of, listed
 
 
 class Row(NamedTuple):

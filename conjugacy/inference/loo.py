@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
-from conjugacy.engines.link_laws import LinkLaws
-from conjugacy.engines.loo import Folds
 from conjugacy.errors import ImproperError, InvalidInputError, NotConjugateError
 from conjugacy.inference.inputs import Inputs
 from conjugacy.inference.predictive import likelihood_named
-from conjugacy.inference.trees import Labels
+from conjugacy.predictives.link_laws import LinkLaws
+from conjugacy.predictives.loo import Folds
+from conjugacy.routes.trees import Labels
 
 
 @dataclass(kw_only=True, repr=False)

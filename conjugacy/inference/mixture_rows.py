@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from conjugacy.engines.mixture import Likelihood, likelihood_of
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
-from conjugacy.graph.mixture_symmetry import find_symmetry
-from conjugacy.graph.mixtures import FiniteMixture, only_mixture, with_new_rows
+from conjugacy.graph.labels.mixtures import FiniteMixture, only_mixture, with_new_rows
+from conjugacy.graph.labels.symmetry import find_symmetry
 from conjugacy.graph.model import ModelGraph
-from conjugacy.inference.trees import Labels
+from conjugacy.labels import Likelihood, likelihood_of
+from conjugacy.routes.trees import Labels
 
 
 def memberships(

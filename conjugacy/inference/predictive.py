@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from conjugacy.algebra.expressions import Known
-from conjugacy.engines.link_laws import LinkLaws
-from conjugacy.engines.predictive import parameter_shape, predictive_law
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.graph.binding import Binding
@@ -16,7 +14,9 @@ from conjugacy.graph.factorize import read_distribution
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import unwrap
 from conjugacy.graph.variables import is_distribution
-from conjugacy.messages.factors import Factor
+from conjugacy.model.factors import Factor
+from conjugacy.predictives.link_laws import LinkLaws
+from conjugacy.predictives.scalars import parameter_shape, predictive_law
 
 type Shape = tuple[int, ...]
 

@@ -2,9 +2,9 @@
 
 from conjugacy.algebra import steps
 from conjugacy.graph.factorize import Factorization
-from conjugacy.messages.conjugates import conjugate_for
-from conjugacy.messages.factors import Support
-from conjugacy.plan import survey
+from conjugacy.model.conjugates import conjugate_for
+from conjugacy.model.factors import Support
+from conjugacy.model.plan import survey
 
 _FIXED = (Support.SIMPLEX, Support.MATRIX, Support.POSITIVE)
 _LINKS = {

@@ -11,13 +11,17 @@ import xarray as xr
 from pymc.sampling import mcmc
 from pymc.util import get_random_generator
 
-from conjugacy.engines.marginal import Marginal
+from conjugacy.blocks.marginal import Marginal
 from conjugacy.errors import InvalidInputError, NotConjugateError, TooLargeError
 from conjugacy.inference.inputs import Inputs, bind
-from conjugacy.inference.progress import progress_bar
-from conjugacy.inference.reduction import Reduction, reducible_plan
-from conjugacy.inference.remainder import UnreliableError, find_start, sample_marginal
-from conjugacy.inference.runs import (
+from conjugacy.log import log
+from conjugacy.model.plan import make_plan
+from conjugacy.numerics.resources import available_cores, one_blas_thread
+from conjugacy.routes.choice import Method, Strategy, choose_strategy
+from conjugacy.routes.progress import progress_bar
+from conjugacy.routes.reduction import Reduction, reducible_plan
+from conjugacy.routes.remainder import UnreliableError, find_start, sample_marginal
+from conjugacy.routes.runs import (
     Request,
     Run,
     dimension_of,
@@ -25,8 +29,7 @@ from conjugacy.inference.runs import (
     warn_not_converged,
     warn_unless_converged,
 )
-from conjugacy.inference.strategy import Method, Strategy, choose_strategy
-from conjugacy.inference.trees import (
+from conjugacy.routes.trees import (
     Labels,
     build_tree,
     collect,
@@ -34,9 +37,6 @@ from conjugacy.inference.trees import (
     require_room,
     stored_names,
 )
-from conjugacy.log import log
-from conjugacy.plan import make_plan
-from conjugacy.resources import available_cores, one_blas_thread
 
 MAX_COUPLED = 12  # dimensions in which the reduced model's gradient is worth its differences
 _ASK_FOR_PYMC = ("step", "nuts_sampler", "trace", "callback")

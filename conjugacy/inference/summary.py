@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from conjugacy.families import Law
-from conjugacy.families.derived import take
-from conjugacy.inference.trees import Labels
+from conjugacy.families.laws.derived import take
+from conjugacy.routes.trees import Labels
 
 SHOWN_ELEMENTS = 10  # of each variable
 SHOWN_VARIABLES = 30

@@ -11,10 +11,10 @@ from scipy.special import entr, logsumexp
 
 from conjugacy.errors import BoundaryError
 from conjugacy.families.arrays import Array, as_floats, choose, quiet
-from conjugacy.families.custom import CustomFamily
-from conjugacy.families.custom_member import CustomMember
+from conjugacy.families.custom.family import CustomFamily
+from conjugacy.families.custom.measure import Rule, TableSum
+from conjugacy.families.custom.member import CustomMember
 from conjugacy.families.law import as_events, require_within, restrict
-from conjugacy.families.measure import Rule, TableSum
 from conjugacy.families.sources import is_table
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import NONNEGATIVE, Table
@@ -23,7 +23,7 @@ from conjugacy.maximum_entropy.faces import solve_on_face
 from conjugacy.maximum_entropy.result import MaxEnt
 from conjugacy.maximum_entropy.scaling import iterative_scaling
 from conjugacy.maximum_entropy.table import FeatureTable, dense
-from conjugacy.resources import one_blas_thread, require_memory
+from conjugacy.numerics.resources import one_blas_thread, require_memory
 
 SMALL_SPARSE = 2**18  # entries; a smaller table is quicker dense, and can be centred
 

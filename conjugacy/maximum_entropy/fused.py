@@ -3,8 +3,8 @@
 import numba
 import numpy as np
 
-from conjugacy.compiling import kernel
 from conjugacy.families.arrays import Array
+from conjugacy.numerics.compiling import kernel
 
 
 @kernel(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from conjugacy.compiling import kernel
 from conjugacy.families.arrays import Array
 from conjugacy.maximum_entropy.interactions import Interactions
-from conjugacy.resources import thread_map
+from conjugacy.numerics.compiling import kernel
+from conjugacy.numerics.resources import thread_map
 
 PIECES = 8  # fixed, so that draws do not depend on the number of cores
 

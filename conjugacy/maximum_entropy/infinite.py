@@ -15,7 +15,7 @@ from conjugacy.errors import (
     NoMaximizerError,
 )
 from conjugacy.families.arrays import Array, diagonal
-from conjugacy.families.custom import CustomFamily, exponential_family
+from conjugacy.families.custom.family import CustomFamily, exponential_family
 from conjugacy.families.matching import Outcome, match_moments
 from conjugacy.families.statistics import Statistics
 from conjugacy.maximum_entropy.conflicts import conflict, describe, narrow

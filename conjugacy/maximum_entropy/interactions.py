@@ -12,7 +12,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array
 from conjugacy.families.law import as_events
 from conjugacy.families.support import Table, Vectors
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 
 class Interactions:

@@ -17,7 +17,7 @@ from conjugacy.maximum_entropy.interactions import Interactions
 from conjugacy.maximum_entropy.result import Solution
 from conjugacy.maximum_entropy.simulation import Batch, Simulator
 from conjugacy.maximum_entropy.stochastic_newton import covariance_size, match_by_simulation
-from conjugacy.resources import one_blas_thread
+from conjugacy.numerics.resources import one_blas_thread
 
 DRAWS = 1000  # from each chain, for a member that was not fitted
 

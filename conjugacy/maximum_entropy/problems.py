@@ -8,13 +8,13 @@ from scipy import sparse
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, as_floats, quiet
-from conjugacy.families.custom import CustomFamily, exponential_family
+from conjugacy.families.custom.family import CustomFamily, exponential_family
+from conjugacy.families.custom.measure import TableSum
+from conjugacy.families.custom.terms import Vectorized
 from conjugacy.families.family import Member
 from conjugacy.families.law import require_within
-from conjugacy.families.measure import TableSum
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import NONNEGATIVE, Integers, Support, Table, as_support
-from conjugacy.families.terms import Vectorized
 from conjugacy.maximum_entropy.dual import Settings
 from conjugacy.maximum_entropy.finite import States, TableFamily
 from conjugacy.maximum_entropy.infinite import InfiniteProblem

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import rel_entr
 
 from conjugacy.families.arrays import Array
-from conjugacy.families.custom import CustomFamily
-from conjugacy.families.custom_member import CustomMember
+from conjugacy.families.custom.family import CustomFamily
+from conjugacy.families.custom.member import CustomMember
 from conjugacy.families.family import Member, nats_in
 from conjugacy.families.support import Table
 from conjugacy.maximum_entropy.dual import Trace

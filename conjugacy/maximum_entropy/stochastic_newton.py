@@ -14,7 +14,7 @@ from conjugacy.maximum_entropy.faces import solve_on_face
 from conjugacy.maximum_entropy.interactions import Interactions
 from conjugacy.maximum_entropy.simulation import CHAINS, Batch, Simulator, standard_error
 from conjugacy.maximum_entropy.table import FeatureTable
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 
 TOLERANCE = 0.005  # the standard error of each moment, in standard deviations of its statistic
 MAX_ITERATIONS = 100

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.maximum_entropy.dual import Point
-from conjugacy.resources import available_cores, one_blas_thread, thread_map
+from conjugacy.numerics.resources import available_cores, one_blas_thread, thread_map
 
 BLOCK = 2**16  # entries that stay in the cache while they are scaled and multiplied
 PIECES = 4  # fixed, so that sums do not depend on the number of cores

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from conjugacy.compiling import kernel
-from conjugacy.mixtures.lanes import exp, filled, lane_sum, load, log, store, where_less
+from conjugacy.numerics.compiling import kernel
+from conjugacy.numerics.lanes import exp, filled, lane_sum, load, log, store, where_less
 
 LINEAR, DIAGONAL, FULL = range(3)  # forms of a score, and also of the moments that a pass keeps
 NO_MOMENTS = -1

@@ -21,9 +21,9 @@ from numpy.typing import ArrayLike, NDArray
 from conjugacy.errors import InvalidInputError
 from conjugacy.mixtures import kernels
 from conjugacy.mixtures.components import Components
-from conjugacy.mixtures.lanes import LANES
 from conjugacy.mixtures.rows import Floats, Rows, aligned_empty, to_strips
-from conjugacy.resources import require_memory, thread_map
+from conjugacy.numerics.lanes import LANES
+from conjugacy.numerics.resources import require_memory, thread_map
 
 type Scatter = Literal["none", "diagonal", "full"]
 type _Span = tuple[int, int, int, int]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.mixtures.lanes import LANES
+from conjugacy.numerics.lanes import LANES
 
 type Floats = NDArray[np.float64]
 

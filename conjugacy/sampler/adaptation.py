@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
+from conjugacy.sampler.bumps import EXPLORING, Mixture, with_floor
 from conjugacy.sampler.component import Component
 from conjugacy.sampler.density import LogDensity, evaluate
-from conjugacy.sampler.mixture import EXPLORING, Mixture, with_floor
 from conjugacy.sampler.modes import Mode, as_starts, distinct, find_modes, search_modes
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.warps import PROFILE, warps_from_profiles

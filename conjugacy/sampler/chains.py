@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.resources import require_memory
+from conjugacy.numerics.resources import require_memory
 from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.weights import effective_size, judge_own, log_mean, normalize

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from conjugacy.errors import ConvergenceError, InvalidInputError
+from conjugacy.sampler.bumps import EXPLORING
 from conjugacy.sampler.density import LogDensity, evaluate
-from conjugacy.sampler.mixture import EXPLORING
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.weights import log_mean, normalize
 

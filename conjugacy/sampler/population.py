@@ -13,10 +13,10 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
+from conjugacy.sampler.bumps import EXPLORING, Mixture
 from conjugacy.sampler.chains import Chains
 from conjugacy.sampler.component import Component
 from conjugacy.sampler.density import LogDensity, evaluate
-from conjugacy.sampler.mixture import EXPLORING, Mixture
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.weights import temper
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conjugacy.sampler.mixture import Mixture
+from conjugacy.sampler.bumps import Mixture
 from conjugacy.sampler.modes import Mode
 from conjugacy.sampler.weights import Quality
 

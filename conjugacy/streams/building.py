@@ -8,8 +8,8 @@ import pandas as pd
 
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
-from conjugacy.graph.rows import leaves_under
-from conjugacy.graph.rows_groups import group_uses
+from conjugacy.graph.rows.groups import group_uses
+from conjugacy.graph.rows.proof import leaves_under
 from conjugacy.streams.reducer import NotSummarizableError, Reducer, observed_digest
 from conjugacy.streams.statistics import Statistics
 from conjugacy.streams.summarizing import Progress, summarize_with

@@ -9,7 +9,8 @@ import numpy as np
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import unwrap
-from conjugacy.graph.rows import (
+from conjugacy.graph.rows.groups import Groups, group_columns
+from conjugacy.graph.rows.proof import (
     leaf_shape,
     leaves_under,
     named_leaves,
@@ -17,7 +18,6 @@ from conjugacy.graph.rows import (
     parameters,
     row_columns,
 )
-from conjugacy.graph.rows_groups import Groups, group_columns
 from conjugacy.graph.variables import is_distribution
 from conjugacy.streams.groups import GroupReader
 from conjugacy.tables import Chunk

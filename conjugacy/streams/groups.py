@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.graph.rows_groups import Groups
+from conjugacy.graph.rows.groups import Groups
 from conjugacy.tables import Chunk, cells
 from conjugacy.tables.cells import CellError
 from conjugacy.tables.chunks import shown

@@ -9,8 +9,8 @@ from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.model import unwrap
-from conjugacy.graph.rows import RowProof, batch_rank
-from conjugacy.graph.rows_recipe import write_likelihood
+from conjugacy.graph.rows.proof import RowProof, batch_rank
+from conjugacy.graph.rows.recipe import write_likelihood
 from conjugacy.streams.columns import Columns, Renames
 from conjugacy.streams.identity import values_digest
 from conjugacy.streams.statistics import Recipe, Statistics, Summary, require_same_recipe

@@ -11,7 +11,7 @@ from typing import Any
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
-from conjugacy.resources import available_cores, worker_pool
+from conjugacy.numerics.resources import available_cores, worker_pool
 from conjugacy.streams.columns import Renames
 from conjugacy.streams.identity import file_digest, join_sources
 from conjugacy.streams.reducer import Reducer

@@ -7,8 +7,8 @@ import numpy as np
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
-from conjugacy.graph.rows import PLAIN_ARRAY, RowProof
-from conjugacy.resources import require_memory
+from conjugacy.graph.rows.proof import PLAIN_ARRAY, RowProof
+from conjugacy.numerics.resources import require_memory
 from conjugacy.streams.columns import Columns
 from conjugacy.streams.storage import is_saved
 from conjugacy.tables import Chunk, is_in_memory, is_path

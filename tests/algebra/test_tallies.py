@@ -8,7 +8,7 @@ from conjugacy.algebra.tallies import count_distinct, mean_and_scatter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import factorize
 from conjugacy.graph.model import ModelGraph
-from conjugacy.messages import factors
+from conjugacy.model import factors
 from tests.streams.models import assert_same
 
 RNG = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import conjugacy as cj
 from conjugacy import families as f
-from conjugacy.graph.distributions_transforms import natural_transform
+from conjugacy.graph.ops.transforms import natural_transform
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 

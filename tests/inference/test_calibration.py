@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import conjugacy as cj
-from conjugacy.engines.conjugate import ConjugateBlock
-from conjugacy.engines.gaussian import GaussianBlock
+from conjugacy.blocks.conjugate import ConjugateBlock
+from conjugacy.blocks.gaussian.sparse import GaussianBlock
 
 GROUP, OTHER, X = np.arange(12) % 4, np.arange(12) // 4, np.linspace(-1, 2, 12)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import conjugacy as cj
-from conjugacy.engines.marginal import Marginal
+from conjugacy.blocks.marginal import Marginal
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
-from conjugacy.inference.strategy import choose_strategy
+from conjugacy.routes.choice import choose_strategy
 from tests import zoo
 from tests.oracle import closed_form_gaps, identity_gaps
 
@@ -50,5 +50,5 @@ def test_cancellation_at_a_huge_concentration_never_looks_likely():
 
 
 def test_the_identity_catches_a_planted_error(monkeypatch):
-    monkeypatch.setattr("conjugacy.messages.densities.LOG_ROOT_2PI", 0.9)
+    monkeypatch.setattr("conjugacy.model.densities.LOG_ROOT_2PI", 0.9)
     assert abs(identity_gaps(zoo.COLLAPSED["regression"]())).min() > 0.1

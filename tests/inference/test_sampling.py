@@ -13,7 +13,7 @@ from pytensor.graph.op import Op
 from scipy import integrate, special, stats
 
 import conjugacy as cj
-from conjugacy.inference import runs, trees
+from conjugacy.routes import runs, trees
 from tests import zoo
 
 
@@ -114,7 +114,7 @@ def test_chains_that_disagree_warn(caplog):
 
 
 def test_ctrl_c_returns_the_draws_so_far(monkeypatch):
-    from conjugacy.engines.marginal import Marginal
+    from conjugacy.blocks.marginal import Marginal
 
     whole = cj.sample(400, chains=2, cores=1, random_seed=1, model=multilevel())
     draw, calls = Marginal.draw, []

@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
-from conjugacy import mixtures, resources
+from conjugacy import mixtures
 from conjugacy.errors import InvalidInputError, TooLargeError
 from conjugacy.mixtures import Components, Rows
+from conjugacy.numerics import resources
 
 
 def gaussian_case(form, rows=700, count=3, columns=2, seed=0):

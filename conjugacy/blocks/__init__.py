@@ -1,0 +1,1 @@
+"""Groups of variables that are integrated out, and drawn exactly, given the remainder."""

@@ -1,0 +1,1 @@
+"""The variables that are jointly Gaussian, given the remainder."""

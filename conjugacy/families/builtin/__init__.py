@@ -1,0 +1,1 @@
+"""The exponential families that come with the package."""

@@ -1,0 +1,1 @@
+"""Exponential families that users define, normalised numerically."""

@@ -1,0 +1,324 @@
+"""A user's own exponential family, normalised by summation or quadrature."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from conjugacy.errors import (
+    BoundaryError,
+    ConvergenceError,
+    ImproperError,
+    InfeasibleError,
+    InvalidInputError,
+    NoMaximizerError,
+)
+from conjugacy.families.arrays import Array, abridged, as_floats, place_of, quiet
+from conjugacy.families.custom.continuum import Axis, BoxIntegral
+from conjugacy.families.custom.measure import Measure, Rule, SeriesSum, TableSum, Terms, exponents
+from conjugacy.families.custom.member import CustomMember
+from conjugacy.families.custom.terms import Vectorized
+from conjugacy.families.family import Family
+from conjugacy.families.law import as_events, require_within
+from conjugacy.families.matching import Outcome, match_moments
+from conjugacy.families.quadrature import MAX_ERROR
+from conjugacy.families.statistics import Statistics
+from conjugacy.families.support import (
+    REAL,
+    Box,
+    Integers,
+    Interval,
+    Support,
+    Table,
+    as_support,
+    clipped,
+)
+
+BLOCK = 2**16  # members times points, in one rule
+
+
+def exponential_family(
+    statistic: Any,
+    support: Any,
+    log_base: Callable[[Array], Array] | None = None,
+    log_partition: Callable[[Array], Array] | None = None,
+    name: str = "custom family",
+    initial: ArrayLike | None = None,
+) -> "CustomFamily":
+    """The family p(x | η) = h(x) exp(η · t(x) - a(η)).
+
+    `statistic` is t: a function of x that gives one number or several, or a list of functions.
+    `support` is a range, list or array of states; `Integers(lower, upper)`; a tuple (lower, upper)
+    for an interval; or up to three such tuples for a box. Bounds may be infinite.
+    `log_base` is log h, by default 0. `log_partition` is a, by default summed or integrated.
+    `initial` is any η at which the density is integrable, needed only if none is found.
+    """
+    return CustomFamily(statistic, as_support(support), log_base, log_partition, name, initial)
+
+
+def _examples_and_measure(support: Support) -> tuple[Array, Callable[[Terms], Measure]]:
+    """Some points of the support, and how to sum or integrate over it."""
+    if isinstance(support, Integers):
+        if np.isfinite([support.lower, support.upper]).all():
+            return _examples_and_measure(
+                as_support(range(int(support.lower), int(support.upper) + 1))
+            )
+        first = np.clip(0, support.lower, support.upper - 12)
+        return first + np.arange(13.0), lambda terms: SeriesSum(terms, support)
+    if isinstance(support, Table):
+        return support.states, lambda terms: TableSum(terms, support.states)
+    if not isinstance(support, Interval | Box):
+        raise InvalidInputError(f"A family cannot be normalised where x is {support}.")
+    sides = support.sides if isinstance(support, Box) else (support,)
+    inner = [Axis(side).to_x(np.sin(np.arange(1.0, 14) + i)) for i, side in enumerate(sides)]
+    examples = np.column_stack(inner) if support.ndim else inner[0]
+    return examples, lambda terms: BoxIntegral(terms, sides, bool(support.ndim))
+
+
+class CustomFamily(Family):
+    """What `exponential_family` returns."""
+
+    def __init__(
+        self,
+        statistic: Any,
+        support: Support,
+        log_base: Any,
+        log_partition: Any,
+        name: str,
+        initial: ArrayLike | None,
+    ) -> None:
+        examples, build_measure = _examples_and_measure(support)
+        self.name, self.support, self.event_shape = name, support, examples.shape[1:]
+        self.on_integers = support.discrete and bool(np.all(examples == np.round(examples)))
+        self._statistic = Vectorized(statistic, examples, "The statistic")
+        self._log_base = None if log_base is None else Vectorized(log_base, examples, "log_base")
+        if self._log_base is not None and self._log_base.width != 1:
+            raise InvalidInputError("log_base must give one number for each x.")
+        self.n_statistics = self._statistic.width
+        self.measure = build_measure(self._terms)
+        self._initial = None if initial is None else self.as_flat(initial, "initial").ravel()
+        self._last: tuple[bytes, Rule] | None = None
+        self._log_partition = None if log_partition is None else self._verified(log_partition)
+
+    def _terms(self, points: Array) -> Array:
+        log_base = np.zeros(len(points)) if self._log_base is None else self._log_base(points)
+        return np.column_stack([self._statistic(points), log_base])
+
+    def _apply(self, function: Vectorized, x: Array) -> Array:
+        batch = x.shape[: x.ndim - len(self.event_shape)]
+        points = x.reshape(-1, *self.event_shape)
+        if not function.wants_integers and len(points):
+            return function(points).reshape(*batch, function.width)
+        values, inside = np.full((len(points), function.width), np.nan), self.contains(points)
+        if inside.any():  # any other point would be truncated, or index past a table's end
+            values[inside] = function(points[inside])
+        return values.reshape(*batch, function.width)
+
+    def statistic(self, x: ArrayLike) -> Array:
+        return self._apply(self._statistic, as_events(x, self.event_shape))
+
+    def log_base_inside(self, x: Array) -> Array:
+        return 0.0 if self._log_base is None else self._apply(self._log_base, x)[..., 0]
+
+    def _verified(self, log_partition: Any) -> Vectorized:
+        """The user's a(η), once it has agreed with the numerical one at a few points."""
+        shifts = np.sin(np.arange(4 * self.n_statistics) + 1.0).reshape(4, -1) / 5
+        spread = np.sqrt(np.diagonal(self.fisher_information(self.start)))
+        etas = np.vstack([self.start, self.start + shifts / np.where(spread > 0, spread, 1)])
+        numerical = self.cumulants(etas, 0)[0]
+        etas, numerical = etas[np.isfinite(numerical)], numerical[np.isfinite(numerical)]
+        given = Vectorized(log_partition, etas, "log_partition")
+        wrong = ~np.isclose(given(etas)[:, 0], numerical, rtol=1e-4, atol=1e-4)
+        if wrong.any():
+            raise InvalidInputError(
+                f"log_partition gives {given(etas)[wrong][0, 0]:.6g} at eta = "
+                f"{abridged(etas[wrong][0])}, but the statistic, log_base and support give "
+                f"{numerical[wrong][0]:.6g}."
+            )
+        return given
+
+    @cached_property
+    def start(self) -> Array:
+        """Some η inside the natural domain."""
+        far, k = self.measure.far_terms()[:, :-1], self.n_statistics
+        rises, falls = (far > 1).any(axis=0), (far < -1).any(axis=0)
+        taming = falls.astype(float) - rises  # against each statistic that grows only one way
+        directions = np.vstack(
+            [np.zeros(k), taming, taming - (rises & falls), -np.eye(k), np.eye(k)]
+        )
+        candidates = np.vstack([directions, 4 * directions])
+        for eta in candidates if self._initial is None else [self._initial]:
+            if np.isfinite(self.cumulants(eta, 0)[0]):
+                return eta
+        raise ImproperError(
+            f"No eta was found at which the {self} has finite mass. If there is one, pass it "
+            "as `initial`."
+        )
+
+    def rules(self, etas: Array) -> Iterator[Rule]:
+        """Rules for the rows of (n, k), a block at a time."""
+        if len(etas) == 1:  # a sampler asks for the value and the gradient at one point in turn
+            key, last = etas.tobytes(), self._last
+            if last is None or last[0] != key:
+                last = self._last = key, self.measure.rule(etas)
+            yield last[1]
+            return
+        length = max(BLOCK // self.measure.size, 1)
+        for first in range(0, len(etas), length):
+            block = etas[first : first + length]
+            rule = self.measure.rule(block)
+            starved = np.isfinite(rule.log_total) & (
+                rule.error > 1e-8 + 1e-14 * abs(rule.log_total)
+            )
+            if starved.any() and len(block) > 1:  # the block's members competed for nodes
+                for half in np.array_split(block, 2):
+                    yield from self.rules(half)
+            else:
+                yield rule
+
+    @quiet
+    def cumulants(self, eta: ArrayLike, order: int = 2) -> tuple[Array, Array, Array]:
+        """a(η), ∇a(η) and R with RᵀR = ∇²a(η). Those beyond the `order` asked for are NaN."""
+        flat, k = self.as_flat(eta), self.n_statistics
+        etas = flat.reshape(-1, k)
+        value, mean = np.full(len(etas), np.inf), np.full(etas.shape, np.nan)
+        root = np.full((len(etas), k, k) if order > 1 else (len(etas), 1, 1), np.nan)
+        first = 0
+        for rule in self.rules(etas):
+            good = np.flatnonzero(np.isfinite(rule.log_total) & (rule.error < MAX_ERROR))
+            rows, first = first + good, first + len(rule.log_total)
+            value[rows] = rule.log_total[good]
+            if order > 0:
+                masses = np.where(rule.masses[good] > 1e-290, rule.masses[good], 0.0)
+                mean[rows] = masses @ rule.terms[:, :-1]
+            if order > 1:
+                scaled = np.sqrt(masses)[..., None] * (rule.terms[:, :-1] - mean[rows, None])
+                triangle = np.linalg.qr(scaled, mode="r")
+                varies = np.linalg.norm(triangle, axis=1) > 1e-14 * np.abs(mean[rows])
+                root[rows] = 0.0
+                root[rows, : triangle.shape[1]] = triangle * varies[:, None]
+        batch = flat.shape[:-1]
+        return (
+            value.reshape(batch)[()],
+            mean.reshape(flat.shape),
+            root.reshape(batch + root.shape[1:]),
+        )
+
+    @quiet
+    def log_partition(self, eta: ArrayLike) -> Array:
+        if self._log_partition is None:
+            return self.cumulants(eta, 0)[0]
+        flat = self.as_flat(eta)
+        etas = flat.reshape(-1, self.n_statistics)
+        value = self._log_partition(etas)[:, 0]
+        # A formula such as gammaln is often finite outside the domain, where the tails are not.
+        tails = exponents(etas, self.measure.far_terms()).max(axis=1, initial=-np.inf)
+        return np.where(tails < value, value, np.inf).reshape(flat.shape[:-1])[()]
+
+    @quiet
+    def in_domain(self, eta: ArrayLike) -> Array:
+        flat = self.as_flat(eta)
+        etas = flat.reshape(-1, self.n_statistics)
+        tails = exponents(etas, self.measure.far_terms()).max(axis=1, initial=-np.inf)
+        inside = tails < exponents(etas, self.measure.near_terms()).max(axis=1) - 20
+        return inside.reshape(flat.shape[:-1])[()]
+
+    def mean_map(self, eta: ArrayLike) -> Array:
+        return self.cumulants(eta, 1)[1]
+
+    def fisher_information(self, eta: ArrayLike) -> Array:
+        root = self.cumulants(eta)[2]
+        return root.mT @ root
+
+    def from_natural(self, eta: ArrayLike) -> CustomMember:
+        eta = self.as_flat(as_floats(eta, "eta"))
+        require_within(REAL, eta, "Each entry of eta")
+        outside = np.isinf(self.log_partition(eta))
+        if np.any(outside):
+            first = eta[outside][0]
+            where = f"eta = {abridged(first)}{place_of(outside)}"
+            rule = self.measure.rule(first[None])
+            if np.isfinite(rule.log_total[0]) and rule.error[0] >= MAX_ERROR:
+                raise ConvergenceError(
+                    f"The {self} could not be normalised at {where}: the relative error is "
+                    f"{rule.error[0]:.1g}. Centre and scale x."
+                )
+            raise ImproperError(f"The {self} has infinite mass at {where}.")
+        return CustomMember(self, eta)
+
+    def from_mean(self, mean: ArrayLike) -> CustomMember:
+        return self._match(self.as_flat(mean, "mean"), from_rows=False)
+
+    def estimate(self, statistics: Statistics) -> CustomMember:
+        return self._match(statistics.mean, from_rows=True)
+
+    def _match(self, mean: Array, from_rows: bool) -> CustomMember:
+        require_within(REAL, mean, "Each mean")
+        targets = mean.reshape(-1, self.n_statistics)
+        etas, outcomes = match_moments(self.cumulants, targets, self.start)
+        for i in np.flatnonzero(np.isin(outcomes, (Outcome.BLOCKED, Outcome.STALLED))):
+            rescued = self._match_within_windows(etas[i], targets[i])
+            if rescued is None:
+                break
+            etas[i], outcomes[i] = rescued, Outcome.MATCHED
+        failed = outcomes != Outcome.MATCHED
+        if failed.any():
+            i = failed.argmax()
+            what = f"the mean statistic {abridged(targets[i])}"
+            what += place_of(failed.reshape(mean.shape[:-1]))
+            self._refuse(outcomes[i], etas[i], targets[i], what, from_rows)
+        return CustomMember(self, etas.reshape(mean.shape))
+
+    def _match_within_windows(self, eta: Array, target: Array) -> Array:
+        """The match, if one is found from that on a bounded part of the support; else None.
+
+        Where a(η) stays finite up to the edge of its domain, Newton's path from a poor start can
+        run into that edge. On a bounded support there is no edge.
+        """
+        low, high = CustomMember(self, eta).interval(0.98)
+        margins, centred = iter(8.0 ** np.arange(7)), False
+        while (margin := next(margins, None)) is not None:
+            reach = margin * (high - low + self.support.discrete)
+            window = clipped(self.support, low - reach, high + reach)
+            if window is None:
+                break
+            bounded = CustomFamily(self._statistic, window, self._log_base, None, self.name, None)
+            (near,), (outcome,) = match_moments(bounded.cumulants, target[None], 0 * eta)
+            if outcome != Outcome.MATCHED:
+                continue
+            if np.isfinite(self.cumulants(near, 0)[0]):
+                (found,), (outcome,) = match_moments(self.cumulants, target[None], near)
+                if outcome == Outcome.MATCHED:
+                    return found
+            if not centred:  # now that it is known where the mass lies
+                low, high = CustomMember(bounded, near).interval(0.98)
+                margins, centred = iter(np.array([0.5, 2, 8])), True
+        return None
+
+    @quiet
+    def _refuse(
+        self, outcome: Outcome, eta: Array, target: Array, what: str, from_rows: bool
+    ) -> NoReturn:
+        # A direction in which every point falls short of the target proves it out of reach.
+        rule = self.measure.rule(eta[None])
+        statistics = rule.terms[np.isfinite(rule.terms[:, -1]), :-1]
+        residual = target - self.mean_map(eta)
+        for direction in () if from_rows else (eta - self.start, residual):
+            if ((statistics - target) @ direction).max() < -1e-9 * np.abs(direction * target).sum():
+                raise InfeasibleError(f"No distribution on the support of the {self} has {what}.")
+        variances = np.diagonal(self.fisher_information([self.start, eta]), axis1=1, axis2=2)
+        collapsed = variances[1] < 1e-8 * np.minimum(variances[0], target**2 + variances[0] / 1e6)
+        if outcome == Outcome.RECEDED or collapsed.any():
+            raise BoundaryError(
+                f"No member of the {self} has {what}, which is on the edge of the possible means "
+                "or within rounding of it. Equal values and empty cells lead there, and so does "
+                "an x far from 0 that should be centred."
+            )
+        if outcome == Outcome.BLOCKED:
+            raise NoMaximizerError(
+                f"No member of the {self} was found with {what}: the likelihood keeps rising "
+                "up to the edge of the natural domain."
+            )
+        raise ConvergenceError(f"Newton's method did not reach {what} in the {self}.")

@@ -1,0 +1,1 @@
+"""Distributions that arise as posteriors, marginals and predictives."""

@@ -1,0 +1,1 @@
+"""The conjugate prior of any exponential family, and its predictive."""

@@ -1,0 +1,1 @@
+"""Recognise models whose rows each belong to one of a few components."""

@@ -1,0 +1,1 @@
+"""PyMC distributions and PyTensor operations for the toolkit's families."""

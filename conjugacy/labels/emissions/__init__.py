@@ -1,0 +1,1 @@
+"""The density of a row under each of a mixture's components."""

@@ -1,0 +1,159 @@
+"""The posterior of a mixture's parameters, with the labels summed out."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from conjugacy.algebra.expressions import Points
+from conjugacy.algebra.statistics import FactorStatistics
+from conjugacy.blocks.collapsed import Collapsed
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.factorize import Factorization
+from conjugacy.graph.labels.mixtures import FiniteMixture, forward_variables
+from conjugacy.graph.labels.symmetry import Symmetry
+from conjugacy.graph.remainder import Remainder
+from conjugacy.labels.emissions.likelihood import Likelihood, Values, select
+from conjugacy.model.factors import Support
+from conjugacy.model.plan import Plan
+
+CHUNK_VALUES = 100_000
+# Exact draws can underflow. They are held at these limits, where no Metropolis move touches them.
+LIMITS = {
+    Support.POSITIVE: (1e-280, 1e280),
+    Support.SIMPLEX: (1e-280, np.inf),
+    Support.UNIT: (1e-280, 1 - 2e-16),
+}
+NEAR_ZERO = 1e-100  # which a held weight does not reach, even when it is rescaled
+_SUMMARISED_PRIORS = (Support.REAL, Support.POSITIVE, Support.SIMPLEX, Support.MATRIX)
+
+
+class Density:
+    """Some factors, as a function of the unconstrained coordinates of `names`."""
+
+    def __init__(
+        self,
+        structure: Factorization,
+        data: Binding,
+        names: Sequence[str],
+        statistics: Mapping[str, FactorStatistics],
+    ) -> None:
+        # A prior's own statistics need no graph, but only PyMC's keeps the tail of 1 - p, or knows
+        # the support of a variable that has no transform.
+        by_pymc = tuple(
+            name
+            for name, variable in structure.variables.items()
+            if variable.support not in _SUMMARISED_PRIORS
+            or (variable.support != Support.REAL and data.graph.transforms.get(name) is None)
+        )
+        plan = Plan((), {}, {}, (), by_pymc, {}, {})
+        self._reduced = Collapsed(structure, plan, data, statistics)
+        self.coordinates = Remainder(data, names, self._reduced.leftover)
+
+    def __call__(self, points: Points, count: int) -> np.ndarray:
+        """With the Jacobians; `points` come from `coordinates`."""
+        return self._reduced.log_density(points, count)[0] + self.coordinates.log_density(points)
+
+
+def keep(structure: Factorization, factors: Collection[str]) -> Factorization:
+    return Factorization(structure.variables, {name: structure.factors[name] for name in factors})
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The free variables but the labels and `forward` ones, with all factors but the mixture's."""
+
+    names: list[str]
+    forward: list[str]
+    structure: Factorization
+
+    @classmethod
+    def of(cls, structure: Factorization, mixture: FiniteMixture) -> Self:
+        forward = forward_variables(mixture.data.graph)
+        left_out = {*forward, *mixture.names}
+        names = [name for name in structure.variables if name not in left_out]
+        factors = [name for name in structure.factors if name not in left_out]
+        return cls(names, forward, keep(structure, factors))
+
+
+class Target:
+    """Called on unconstrained vectors (n, dimension), it gives their log densities."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        likelihood: Likelihood,
+        symmetry: Symmetry,
+        statistics: Mapping[str, FactorStatistics],
+    ) -> None:
+        self.likelihood, self.symmetry = likelihood, symmetry
+        self.mixture, self.data = likelihood.mixture, likelihood.data
+        self.names, self.forward = parameters.names, parameters.forward
+        self.structure = parameters.structure
+        self.statistics = {
+            name: statistics.get(name) or factor.reduce(self.data)
+            for name, factor in self.structure.factors.items()
+            if factor.pieces is not None
+        }
+        self._prior = Density(self.structure, self.data, self.names, self.statistics)
+        self.coordinates = self._prior.coordinates
+        self.dimension = self.coordinates.dimension
+        self.weighing = self.data.graph.unknowns(self.mixture.weights)
+
+    def values(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
+        """(n, dimension) to the parameters, with the points last."""
+        with np.errstate(all="ignore"):
+            found = self.coordinates.points(vectors).values
+        return {name: found[name] for name in self.names}
+
+    def vectors(self, values: Values) -> np.ndarray:
+        """The inverse. A point that a transform rules out has a coordinate that is not finite."""
+        with np.errstate(all="ignore"):
+            return self.coordinates.unconstrain(values)
+
+    def log_prior(self, vectors: np.ndarray) -> np.ndarray:
+        """All but the mixture's likelihood, in the unconstrained coordinates; (n,)."""
+        with np.errstate(all="ignore"):
+            found = self._prior(self.coordinates.points(vectors), len(vectors))
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    def log_jacobian(self, vectors: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            found = self.coordinates.log_jacobian(self.coordinates.points(vectors))
+        return found + np.zeros(len(vectors))
+
+    def evaluate(self, vectors: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The log density (n,), and the parameters."""
+        with np.errstate(all="ignore"):
+            points = self.coordinates.points(vectors)
+            values = {name: points.values[name] for name in self.names}
+            density = self._prior(points, len(vectors)) + self.likelihood.total(
+                values, len(vectors)
+            )
+        return np.where(np.isfinite(density), density, -np.inf), values
+
+    def chunks(self, vectors: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(vectors, 1 + vectors.size // CHUNK_VALUES)
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.evaluate(chunk)[0] for chunk in self.chunks(vectors)])
+
+    def interior(self, values: Values, count: int) -> np.ndarray:
+        """Which points have no value at or near one of the LIMITS, (count,)."""
+        inside = np.ones(count, bool)
+        for name in self.names:
+            if limits := LIMITS.get(self.structure.variables[name].support):
+                within = (values[name] > NEAR_ZERO) & (values[name] < limits[1])
+                inside &= within.reshape(-1, count).all(0)
+        return inside
+
+
+def choose(accepted: np.ndarray, new: Values, old: Values) -> dict[str, np.ndarray]:
+    """`new` at the accepted points, and `old` at the others."""
+    return {name: np.where(accepted, new.get(name, v), v) for name, v in old.items()}
+
+
+def repeat(values: Values, count: int, times: int) -> dict[str, np.ndarray]:
+    """Each of `count` points `times` over, side by side."""
+    return select(values, np.repeat(np.arange(count), times))

@@ -1,0 +1,243 @@
+"""Decide, from the factors alone, what is integrated out and what remains."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from conjugacy.algebra.expressions import Atom, Monomial, Unknown
+from conjugacy.algebra.steps import Step
+from conjugacy.errors import NotConjugateError
+from conjugacy.model.conjugates import Conjugate, conjugate_for
+from conjugacy.model.factors import Factor, Quadratic, Support, Variable
+from conjugacy.model.natural import natural_conjugate
+
+MIXED_STATISTICS = ": no family has them all"
+
+type Chain = tuple[Step, ...]
+
+
+@dataclass
+class Usage:
+    """Every way in which the log density uses one variable."""
+
+    statistics: dict[Chain, str] = field(default_factory=dict)  # and a factor that has each
+    in_residual: str | None = None
+    floored: bool = False
+    partners: set[str] = field(default_factory=set)  # variables that it multiplies
+    scaled: set[str] = field(default_factory=set)  # variables in residuals that it weights
+    obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Given the `remainder`, the `gaussian` block and each of `conjugate` are independent.
+
+    `scales` are conjugate once the Gaussian block is integrated out, and only where nothing else
+    remains. `forward` variables have no data below them, and are drawn last, in order.
+    `conditionals` names the family of each variable given all the others, and `obstacles` says
+    why a variable remains.
+    """
+
+    gaussian: tuple[str, ...]
+    conjugate: dict[str, Conjugate]
+    scales: dict[str, Conjugate]
+    forward: tuple[str, ...]
+    remainder: tuple[str, ...]
+    conditionals: dict[str, str]
+    obstacles: dict[str, str]
+
+    @property
+    def integrated(self) -> tuple[str, ...]:
+        return (*self.gaussian, *self.conjugate)
+
+    @property
+    def closed_form(self) -> bool:
+        return not self.remainder
+
+
+def _unknowns(monomials: Iterable[Monomial]) -> set[str]:
+    return {name for monomial in monomials for atom in monomial for name in atom.unknowns}
+
+
+def _weights(quadratic: Quadratic) -> list[Monomial]:
+    matrix = () if quadratic.precision is None else (quadratic.precision.matrices,)
+    return [monomial + matrix for monomial in quadratic.weight.monomials]
+
+
+def _operation(atom: Atom) -> str:
+    """The user's operation that hides an atom's unknowns, without the density's own steps."""
+    of_densities = ("log", "complement", "power", "gammaln")
+    own = [step for step in atom.chain[:1] if step.name not in of_densities]
+    return own[0].describe(atom.source.label) if own else atom.source.label
+
+
+def _uses(
+    monomial: Monomial, factor: Factor, usages: Mapping[str, Usage]
+) -> Iterator[tuple[Usage, Atom]]:
+    """The variables of which a monomial holds exactly one statistic. The others are blocked."""
+    names = _unknowns([monomial])
+    for name in names:
+        usage, atoms = usages[name], [atom for atom in monomial if name in atom.unknowns]
+        usage.partners |= names - {name}
+        if len(atoms) == 1 and atoms[0].variable == name:
+            yield usage, atoms[0]
+        elif not usage.obstacle:
+            hidden = [_operation(atom) for atom in atoms if atom.variable is None]
+            through = hidden[0] if hidden else "a product with itself"
+            usage.obstacle = f"it reaches {factor.name!r} through {through}"
+
+
+def survey(variables: Iterable[str], factors: Iterable[Factor]) -> dict[str, Usage]:
+    usages = {name: Usage() for name in variables}
+    for factor in factors:
+        if factor.pieces is None:
+            for name in factor.unknowns:
+                usages[name].obstacle = usages[name].obstacle or factor.obstacle
+        for piece in factor.pieces or ():
+            monomials = list(piece.linear.monomials) if piece.linear else []
+            if piece.quadratic:
+                monomials += _weights(piece.quadratic)
+                for name in _unknowns(_weights(piece.quadratic)):
+                    usages[name].scaled |= piece.quadratic.residual.unknowns
+                for monomial in piece.quadratic.residual.monomials:
+                    for usage, atom in _uses(monomial, factor, usages):
+                        usage.in_residual = factor.name
+                        if atom.chain and not usage.obstacle:
+                            usage.obstacle = f"it reaches {factor.name!r} as {atom.label}"
+            for monomial in monomials:
+                for usage, atom in _uses(monomial, factor, usages):
+                    usage.statistics.setdefault(atom.chain, factor.name)
+            for monomial in piece.floor[0].monomials if piece.floor else ():
+                for usage, atom in _uses(monomial, factor, usages):
+                    usage.floored = True
+                    if atom.chain and not usage.obstacle:
+                        usage.obstacle = f"it bounds {factor.name!r} as {atom.label}"
+    return usages
+
+
+def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
+    """The variable's family given all others: None for Gaussian, or why it has none."""
+    if variable.restriction:
+        return f"its {variable.restriction} transform restricts its support"
+    if variable.support == Support.DISCRETE:
+        return "it is discrete"
+    if usage.obstacle:
+        return usage.obstacle
+    if variable.support == Support.REAL and not usage.statistics and not usage.floored:
+        return None
+    if usage.in_residual is None:
+        found = conjugate_for(variable.support, usage.statistics.keys(), usage.floored)
+        if found is None and not usage.floored:
+            found = natural_conjugate(variable.support, usage.statistics.keys())
+        if found is not None:
+            return found
+    seen = defaultdict(list)
+    for chain, factor in usage.statistics.items():
+        seen[factor].append(Atom(Unknown(variable.name), chain).label)
+    if usage.in_residual:
+        seen[usage.in_residual].append("a Gaussian's mean")
+    parts = [
+        f"{'its prior' if factor == variable.name else repr(factor)} has {' and '.join(labels)}"
+        for factor, labels in seen.items()
+    ]
+    return f"{', '.join(parts[:4])}{MIXED_STATISTICS}"
+
+
+def _leaves(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> list[str]:
+    """Variables that can be drawn forward, and that no other factor uses."""
+    used = {name for f in factors.values() for name in f.unknowns if name != f.name}
+    return [name for name, variable in variables.items() if variable.drawable and name not in used]
+
+
+def make_plan(
+    variables: Mapping[str, Variable],
+    factors: Mapping[str, Factor],
+    integrate: Collection[str] | None = None,
+) -> Plan:
+    """`integrate` names exactly the variables to integrate out; by default, all that can be."""
+
+    def without(names: Collection[str]) -> tuple[dict[str, Variable], dict[str, Factor]]:
+        return (
+            {name: variable for name, variable in variables.items() if name not in names},
+            {name: factor for name, factor in factors.items() if name not in names},
+        )
+
+    forward = {name for name in _leaves(variables, factors) if factors[name].unknowns != {name}}
+    while True:
+        plan = _choose(*without(forward), integrate, tuple(n for n in variables if n in forward))
+        more = _leaves(*without(forward))
+        if plan.closed_form or not more or integrate is not None:
+            return plan
+        # The others stay as long as they can: what is drawn from them then has a law.
+        forward.update([name for name in more if name in plan.remainder] or more)
+
+
+def _choose(
+    variables: Mapping[str, Variable],
+    factors: Mapping[str, Factor],
+    integrate: Collection[str] | None,
+    forward: tuple[str, ...],
+) -> Plan:
+    usages = survey(variables, factors.values())
+    families = {name: _conditional(variable, usages[name]) for name, variable in variables.items()}
+    obstacles = {name: why for name, why in families.items() if isinstance(why, str)}
+    gaussian: set[str] = set()
+    conjugate: dict[str, Conjugate] = {}
+    scales: dict[str, Conjugate] = {}
+    # Gaussians first; then arrays before scalars and children before parents, as they are larger.
+    candidates = [name for name in reversed(list(variables)) if name not in obstacles]
+    for name in sorted(candidates, key=lambda n: (families[n] is not None, -variables[n].ndim)):
+        usage, family = usages[name], families[name]
+        if integrate is not None and name not in integrate:
+            obstacles[name] = "it is not among those to integrate"
+        elif rivals := usage.partners & (gaussian | conjugate.keys()):
+            obstacles[name] = f"it is conjugate only given {_listed(rivals)}"
+        elif not isinstance(family, Conjugate):
+            gaussian.add(name)
+        elif rivals := usage.scaled & gaussian:
+            obstacles[name] = f"it is conjugate only given {_listed(rivals)}"
+            scales[name] = family
+        else:
+            conjugate[name] = family
+    for name in integrate or ():
+        if name in obstacles:
+            raise NotConjugateError(f"{name!r} cannot be integrated out: {obstacles[name]}.")
+    if obstacles.keys() == scales.keys() and _scales_factor_out(scales, gaussian, factors, usages):
+        obstacles = {}
+    else:
+        scales = {}
+    remainder = tuple(name for name in variables if name in obstacles)
+    return Plan(
+        tuple(name for name in variables if name in gaussian),
+        {name: conjugate[name] for name in variables if name in conjugate},
+        scales,
+        forward,
+        remainder,
+        {n: f.name if f else "Normal" for n, f in families.items() if not isinstance(f, str)},
+        obstacles,
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, sorted(names)))
+
+
+def _scales_factor_out(
+    scales: Collection[str],
+    gaussian: set[str],
+    factors: Mapping[str, Factor],
+    usages: Mapping[str, Usage],
+) -> bool:
+    """Whether every term of each Gaussian variable is weighted by the same scales."""
+    if any(usages[name].partners for name in scales):
+        return False
+    weighted_by: dict[str, set[frozenset[Atom]]] = defaultdict(set)
+    for factor in factors.values():
+        for quadratic in factor.quadratics:
+            atoms = frozenset(atom for monomial in _weights(quadratic) for atom in monomial)
+            for name in quadratic.residual.unknowns & gaussian:
+                weighted_by[name].add(atoms)
+    # A term with several scales stacked may touch a variable that has only one of them.
+    return all(
+        all(a & b or a == b for a in options for b in options) for options in weighted_by.values()
+    )

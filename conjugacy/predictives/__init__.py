@@ -1,0 +1,1 @@
+"""Exact laws of links, of new rows, and of each row given the others."""

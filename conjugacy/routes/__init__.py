@@ -1,0 +1,1 @@
+"""The ways of sampling a model, and the choice among them."""

@@ -1,0 +1,166 @@
+"""Decide whether a model is sampled as a finite mixture, and sample it so."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from conjugacy.algebra.expressions import Points
+from conjugacy.algebra.statistics import FactorStatistics
+from conjugacy.errors import ImproperError
+from conjugacy.graph.factorize import Factorization
+from conjugacy.graph.labels.mixtures import FiniteMixture, draw_forward
+from conjugacy.graph.labels.symmetry import Symmetry, find_symmetry
+from conjugacy.labels import likelihood_of
+from conjugacy.labels.conditionals import Conditionals, GivenLabels
+from conjugacy.labels.emissions.likelihood import Likelihood, Summarised, select
+from conjugacy.labels.independence import sample_independently
+from conjugacy.labels.population import sample_population
+from conjugacy.labels.result import Draws
+from conjugacy.labels.starts import find_starts
+from conjugacy.labels.target import Parameters, Target
+from conjugacy.model.factors import Support
+from conjugacy.routes.progress import progress_bar
+from conjugacy.routes.runs import Request, Run, dimension_of, listed
+
+# PyMC samples labels one at a time, so a model that declares them is taken on at ten times these.
+MAX_WALKED = 48  # coordinates that have no exact conditional
+MAX_OUTSIDE = 24  # coordinates that the mixture itself does not read
+MAX_PLAIN_WORK = 1e5  # elements × components × coordinates, where rows have no statistics
+
+
+@dataclass(frozen=True)
+class MixtureRoute:
+    parameters: Parameters
+    likelihood: Likelihood
+    symmetry: Symmetry
+    given: GivenLabels
+
+    @property
+    def relabels(self) -> bool:
+        moving = set(self.symmetry.names) & set(self.parameters.names)
+        return self.symmetry.exchangeable and bool(moving)
+
+    @property
+    def reason(self) -> str:
+        """What the components are, and what is done about their numbering."""
+        mixture, symmetry = self.likelihood.mixture, self.symmetry
+        families = dict.fromkeys(family for part in mixture.parts for family in part.families)
+        observed = listed([part.name for part in mixture.parts])
+        start = f"The {mixture.count} {' and '.join(families)} components of {observed}"
+        if self.relabels:
+            return f"{start} are exchangeable, so the draws are put in one labelling."
+        obstacle = symmetry.obstacle or "they have no parameters of their own"
+        return f"{start} are not relabelled: {obstacle}."
+
+    @property
+    def notes(self) -> dict[str, tuple[str, str]]:
+        notes = {}
+        for name in self.parameters.names:
+            if family := self.given.families.get(name):
+                cut = self.parameters.structure.variables[name].restriction
+                within = f", within its {cut} transform" if cut else ""
+                notes[name] = "sampled", f"{family} given the labels and the rest{within}"
+            else:
+                notes[name] = "sampled", "by Metropolis steps: it has no exact conditional"
+        if label := self.likelihood.mixture.label:
+            notes[label] = "summed out", "then drawn exactly, given each draw of the parameters"
+        why = "no data lie below it, so it follows its prior given its parents"
+        return notes | dict.fromkeys(self.parameters.forward, ("drawn last", why))
+
+    def sample(
+        self, request: Request, statistics: Mapping[str, FactorStatistics], normalised: bool
+    ) -> Run:
+        """`statistics` stands in for the rows of other likelihoods."""
+        target = Target(self.parameters, self.likelihood, self.symmetry, statistics)
+        return _as_run(self, target, _draw_parameters(self, target, request), normalised)
+
+
+def plan_mixture(
+    structure: Factorization, mixture: FiniteMixture, enumerable: bool
+) -> MixtureRoute | None:
+    """None where the other routes serve better, or where this one would not be right.
+
+    `enumerable` says that the labels are few enough to be summed over jointly.
+    """
+    data, graph = mixture.data, mixture.data.graph
+    totals = data.evaluate(mixture.weights, data.probe).sum(-2)
+    if not mixture.rows or not np.allclose(totals, 1):
+        return None
+    parameters = Parameters.of(structure, mixture)
+    for name in parameters.names:
+        discrete = structure.variables[name].support == Support.DISCRETE
+        if discrete or graph.unknowns(graph.forward(name)) != {name}:
+            return None
+    likelihood, symmetry = likelihood_of(mixture), find_symmetry(mixture)
+    _require_proper(parameters.structure, symmetry, graph.unknowns(mixture.weights))
+    given = GivenLabels.of(parameters, likelihood)
+    allowance = 10 if mixture.label else 1
+    walked = dimension_of(data, [name for name in parameters.names if name not in given.families])
+    outside = dimension_of(data, set(parameters.names) - likelihood.unknowns)
+    if walked > allowance * MAX_WALKED or outside > allowance * MAX_OUTSIDE:
+        return None
+    if not isinstance(likelihood, Summarised):
+        gains = symmetry.same_likelihood or (mixture.label is not None and not enumerable)
+        if not gains or walked * likelihood.size > allowance * MAX_PLAIN_WORK:
+            return None
+    return MixtureRoute(parameters, likelihood, symmetry, given)
+
+
+def _require_proper(others: Factorization, symmetry: Symmetry, weighing: frozenset[str]) -> None:
+    for name in symmetry.names if symmetry.same_likelihood else ():
+        users = [factor for factor in others.factors.values() if name in factor.unknowns]
+        flat = [factor.distribution for factor in users] in (["Flat"], ["HalfFlat"])
+        if flat and name not in weighing:
+            raise ImproperError(
+                f"The posterior is improper: a component may have no rows, and then nothing bounds "
+                f"{name!r}, whose prior is flat. Give it a proper prior."
+            )
+
+
+class _Drawn(dict[str, np.ndarray]):
+    """Parameters, from which labels and predictions are drawn only if something reads them."""
+
+    def __init__(
+        self, target: Target, values: Mapping[str, np.ndarray], count: int, rng: np.random.Generator
+    ) -> None:
+        super().__init__(values)
+        self.target, self.count, self.rng = target, count, rng
+
+    def __missing__(self, name: str) -> np.ndarray:
+        target, mixture = self.target, self.target.mixture
+        if name == mixture.label:
+            labels = target.likelihood.draw_labels(dict(self), self.count, self.rng)
+            self[name] = labels + mixture.first
+        else:
+            points = Points(target.data, self)
+            self[name] = draw_forward(target.data, name, points, self.count, self.rng)
+        return self[name]
+
+
+def _draw_parameters(route: MixtureRoute, target: Target, request: Request) -> Draws:
+    shape, rng = (request.chains, request.draws), request.rng
+    if not target.names:
+        target.likelihood.memberships({}, 1)  # raises if some row is impossible
+        evidence = target(np.empty((1, 0))).item(), 0.0
+        return Draws({}, shape, "", log_evidence=evidence)
+    conditionals = Conditionals(target, route.given)
+    starts = find_starts(target, conditionals, request.initvals, rng)
+    with progress_bar("Sampling", None, request.progressbar) as advance:
+        found = sample_independently(target, starts, shape, rng, advance)
+        return found or sample_population(target, conditionals, starts, shape, rng, advance)
+
+
+def _as_run(route: MixtureRoute, target: Target, draws: Draws, normalised: bool) -> Run:
+    attrs: dict[str, object] = {"method": "mixture", "relabelled": int(route.relabels)}
+    if normalised and draws.log_evidence[0] is not None:
+        attrs |= dict(zip(("log_evidence", "log_evidence_error"), draws.log_evidence, strict=True))
+    exact = [*filter(None, [target.mixture.label]), *target.forward]
+    steps = [f"sampled {listed(target.names)} by {draws.method}"] * bool(target.names)
+    steps += [f"drew {listed(exact)} exactly"] * bool(exact)
+    description = f"{'; '.join(steps)}. {route.reason.rstrip('.')}"
+
+    def drawer(index: np.ndarray, rng: np.random.Generator) -> _Drawn:
+        return _Drawn(target, select(draws.values, index), len(index), rng)
+
+    return Run(description, drawer, draws.shape, draws.stats, attrs, draws.moved, draws.problem)

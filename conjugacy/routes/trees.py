@@ -1,0 +1,188 @@
+"""Draws as the DataTree that `pm.sample` returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import conjugacy
+from conjugacy.algebra.expressions import Points
+from conjugacy.errors import InvalidInputError
+from conjugacy.graph.binding import Binding
+from conjugacy.numerics.resources import require_memory, thread_map
+
+CHUNK_VALUES = 400_000
+
+# Given positions in the (chains × draws) flattened run, every free variable with points last.
+type Drawer = Callable[[np.ndarray, np.random.Generator], Mapping[str, np.ndarray]]
+
+
+@dataclass
+class Labels:
+    """A snapshot of the model's dims and coords, with its data as the tree stores them."""
+
+    coords: dict[str, Any]
+    dims: dict[str, list[str]]
+    observed: dict[str, np.ndarray] = field(default_factory=dict)
+    constant: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Binding, with_rows: bool = True) -> "Labels":
+        graph = data.graph
+        coords, dims = graph.coords, graph.dims
+        stale = {
+            dim
+            for name, array in data.replaced.items()
+            for dim, length in zip(dims.get(name, ()), array.shape, strict=False)
+            if dim in coords and len(coords[dim]) != length
+        }
+        labels = cls({dim: values for dim, values in coords.items() if dim not in stale}, dims)
+        if with_rows:
+            for name, variable in graph.observations.items():
+                labels.observed[name] = data.value(variable).astype(variable.type.dtype, copy=False)
+            for name in graph.covariates:
+                container = graph.containers[name]
+                values = data.value(container)
+                kind = values.dtype if name in data.replaced else container.type.dtype
+                labels.constant[name] = values.astype(kind)
+        return labels
+
+    def dataset(
+        self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str], **attrs: Any
+    ) -> xr.Dataset:
+        """As ArviZ lays it out. Built in one step, and unlabelled axes take no memory."""
+        from arviz_base import make_attrs, rcParams
+
+        variables, origin = {}, rcParams["data.index_origin"]
+        coords: dict[str, Any] = {}
+        for name, array in arrays.items():
+            named = [*sample_dims, *self.dims.get(name, ()), *[""] * array.ndim][: array.ndim]
+            for axis, (dim, length) in enumerate(zip(named, array.shape, strict=True)):
+                labels = coords.get(dim, self.coords.get(dim))
+                if not dim or (labels is not None and len(labels) != length):
+                    named[axis] = dim = f"{name}_dim_{axis - len(sample_dims)}"
+                    labels = None
+                coords[dim] = pd.RangeIndex(origin, origin + length) if labels is None else labels
+            variables[name] = (named, array)
+        attrs = make_attrs(attrs=attrs, inference_library=conjugacy) | {
+            "sample_dims": list(sample_dims)
+        }
+        return xr.Dataset(variables, coords, attrs)
+
+    def elements(self, name: str, shape: tuple[int, ...]) -> list[str]:
+        """Such as theta[north], in C order."""
+        dims = [*self.dims.get(name, ()), *[""] * len(shape)]
+        axes = [
+            labels if len(labels := self.coords.get(dim, ())) == length else range(length)
+            for dim, length in zip(dims, shape, strict=False)
+        ]
+        inside = (
+            ", ".join(str(a[i]) for a, i in zip(axes, at, strict=True)) for at in np.ndindex(shape)
+        )
+        return [f"{name}[{text}]" if shape else name for text in inside]
+
+
+def stored_names(
+    data: Binding, var_names: Sequence[str] | None, transformed: bool = False
+) -> dict[str, Any]:
+    """The variables to keep, with their graphs."""
+    graph = data.graph
+    available = graph.free | graph.deterministics
+    if var_names is not None:
+        names = [var_names] if isinstance(var_names, str) else list(var_names)
+        if unknown := [name for name in names if name not in available]:
+            raise InvalidInputError(
+                f"var_names has {unknown}, but the model's free variables and Deterministics are "
+                f"{list(available)}."
+            )
+        available = {name: variable for name, variable in available.items() if name in names}
+    for name in list(available) if transformed else ():
+        if name in graph.free and graph.transforms[name] is not None:
+            available[graph.value_variables[name].name] = graph.forward(name)
+    return available
+
+
+def require_counts(draws: Any, chains: Any) -> None:
+    if not all(isinstance(count, int | np.integer) and count > 0 for count in (draws, chains)):
+        raise InvalidInputError(
+            f"draws and chains must be positive integers, not {draws} and {chains}."
+        )
+
+
+def require_room(
+    data: Binding, stored: Mapping[str, Any], count: int
+) -> dict[str, tuple[int, ...]]:
+    """Refuse draws that cannot be stored. Returns each variable's shape."""
+    shapes = {name: data.evaluate(v, data.probe).shape[:-1] for name, v in stored.items()}
+    if shapes:
+        largest = max(shapes, key=lambda name: prod(shapes[name]))
+        require_memory(
+            8.0 * count * sum(map(prod, shapes.values())),
+            f"{count:,} draws",
+            f"Leave out {largest!r}, of shape {shapes[largest]}, with var_names=[...].",
+        )
+    return shapes
+
+
+def collect(
+    data: Binding,
+    drawer: Drawer,
+    stored: Mapping[str, Any],
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    cores: int | None = None,
+    progress: Callable[[int], object] | None = None,
+) -> dict[str, np.ndarray]:
+    """Arrays (chains, draws, ...), filled in chunks that do not depend on `cores`.
+
+    After Ctrl-C they hold the draws so far.
+    """
+    chains, draws = shape
+    shapes = require_room(data, stored, chains * draws)
+    out = {n: np.empty((*shape, *shapes[n]), v.type.dtype) for n, v in stored.items()}
+    held = sum(prod(data.shape(name)) for name in data.graph.free) + sum(map(prod, shapes.values()))
+    step = max(-(-8 // chains), CHUNK_VALUES // max(held * chains, 1))
+    starts, finished = range(0, draws, step), set()
+
+    def fill(task: tuple[int, np.random.Generator]) -> None:
+        start, generator = task
+        span = np.arange(start, min(start + step, draws))
+        index = (draws * np.arange(chains)[:, None] + span).ravel()
+        points = Points(data, drawer(index, generator))
+        for name, variable in stored.items():
+            values = np.broadcast_to(data.evaluate(variable, points), (*shapes[name], len(index)))
+            values = np.moveaxis(values, -1, 0).reshape(chains, len(span), *shapes[name])
+            out[name][:, start : start + step] = values
+        finished.add(start)
+        if progress is not None:
+            progress(len(index))
+
+    seeds = np.random.SeedSequence(rng.integers(2**63, size=2)).spawn(len(starts))
+    try:
+        thread_map(fill, zip(starts, map(np.random.default_rng, seeds), strict=True), cores)
+    except KeyboardInterrupt:
+        whole = min((start for start in starts if start not in finished), default=draws)
+        if whole == 0:
+            raise
+        return {name: array[:, :whole] for name, array in out.items()}
+    return out
+
+
+def build_tree(
+    labels: Labels,
+    posterior: Mapping[str, np.ndarray],
+    sample_stats: Mapping[str, np.ndarray],
+    **attrs: Any,
+) -> xr.DataTree:
+    groups = {
+        "posterior": labels.dataset(posterior, ("chain", "draw"), **attrs),
+        "sample_stats": labels.dataset(sample_stats, ("chain", "draw"), **attrs),
+    }
+    for name, arrays in (("observed_data", labels.observed), ("constant_data", labels.constant)):
+        if arrays:
+            groups[name] = labels.dataset(arrays, ())
+    return xr.DataTree.from_dict(groups)
