@@ -12,7 +12,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.model.factors import Factor
 
 
-class Table:
+class AtomTable:
     """Id 0 is the number 1. Each atom's elements follow, in the order of first use."""
 
     def __init__(self, data: Data) -> None:
@@ -64,7 +64,7 @@ def split_off(ids: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarr
 class Monomials:
     """Evaluates the distinct ones among monomials (m, r); `codes` says which each one is."""
 
-    def __init__(self, table: Table, ids: np.ndarray) -> None:
+    def __init__(self, table: AtomTable, ids: np.ndarray) -> None:
         self.ids, self.codes = distinct(ids)
         position, element = table.locate(self.ids)
         atoms, used = list(table.spans), np.unique(position[position >= 0])
@@ -109,14 +109,14 @@ class Quadratics:
 class Joint:
     """The sum of several factors' log densities."""
 
-    table: Table
+    table: AtomTable
     linear: Linear
     quadratics: list[Quadratics]
     floors: Floors
 
     @classmethod
     def of(cls, data: Data, parts: Iterable[tuple[Factor, FactorStatistics]]) -> "Joint":
-        table, linear, quadratics, floors = Table(data), [], [], []
+        table, linear, quadratics, floors = AtomTable(data), [], [], []
         for factor, statistics in parts:
             new_ids = table.new_ids(factor, statistics.sizes)
             linear.append(statistics.linear.relabel(new_ids))

@@ -8,7 +8,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import FactorStatistics, Linear
 from conjugacy.blocks.atoms import Joint, Monomials
 from conjugacy.blocks.conjugate import ConjugateBlock, as_linear
-from conjugacy.blocks.gaussian.rows import Columns
+from conjugacy.blocks.gaussian.rows import BlockColumns
 from conjugacy.blocks.gaussian.scaled import ScaledGaussian
 from conjugacy.blocks.gaussian.sparse import EPSILON, GaussianBlock
 from conjugacy.graph.binding import Binding
@@ -65,7 +65,7 @@ class Collapsed:
         self.scaled: ScaledGaussian | None = None
         if plan.gaussian:
             shapes = {name: data.shape(name) for name in plan.gaussian}
-            columns = Columns([structure.variables[name] for name in plan.gaussian], shapes)
+            columns = BlockColumns([structure.variables[name] for name in plan.gaussian], shapes)
             if plan.closed_form:
                 self.scaled = ScaledGaussian(table, columns, coupled)
                 messages.append(self.scaled.message)

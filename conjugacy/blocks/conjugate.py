@@ -9,13 +9,13 @@ from scipy import sparse
 from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Atom, Opaque, Points
 from conjugacy.algebra.statistics import Floors, Linear, stack_ids
-from conjugacy.blocks.atoms import Monomials, Quadratics, Table, split_off
+from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics, split_off
 from conjugacy.errors import ImproperError
 from conjugacy.families import Law
 from conjugacy.model.conjugates import Conjugate
 
 
-def residual_matrix(table: Table, part: Quadratics) -> tuple[sparse.csr_array, Monomials]:
+def residual_matrix(table: AtomTable, part: Quadratics) -> tuple[sparse.csr_array, Monomials]:
     """R such that R @ monomials is every component of every row's residual."""
     squares, components = part.squares, part.components
     rows, slots = np.nonzero(squares.coefficient)
@@ -25,7 +25,7 @@ def residual_matrix(table: Table, part: Quadratics) -> tuple[sparse.csr_array, M
     return sparse.csr_array((squares.coefficient[rows, slots], index), shape), monomials
 
 
-def weight_ids(table: Table, part: Quadratics) -> np.ndarray:
+def weight_ids(table: AtomTable, part: Quadratics) -> np.ndarray:
     """The monomial that multiplies each product rᵢrⱼ of each row, (rows × d × d, r)."""
     squares, pairs = part.squares, part.components**2
     ids = np.repeat(squares.weight, pairs, axis=0)
@@ -35,7 +35,7 @@ def weight_ids(table: Table, part: Quadratics) -> np.ndarray:
     return np.column_stack([ids, elements.ravel()])
 
 
-def as_linear(table: Table, part: Quadratics) -> Linear:
+def as_linear(table: AtomTable, part: Quadratics) -> Linear:
     """Sums of squares with no integrated variable inside are messages to their weights.
 
     The products of residuals become one more atom.
@@ -62,7 +62,7 @@ class ConjugateBlock:
         name: str,
         family: Conjugate,
         shape: tuple[int, ...],
-        table: Table,
+        table: AtomTable,
         messages: Linear,
         floors: Floors,
     ) -> None:

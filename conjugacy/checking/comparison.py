@@ -24,12 +24,12 @@ from conjugacy.graph.labels.mixtures import FiniteMixture, find_mixtures, forwar
 from conjugacy.graph.variables import describe_variable
 from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan, make_plan
 from conjugacy.routes.choice import MAX_DIMENSION, Strategy, choose_strategy
 from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
 from conjugacy.routes.runs import dimension_of, listed
-from conjugacy.sampler.integration import MAX_DIMENSION as MAX_INTEGRATED
+from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION
 
 VALUE_COST = 3e-9  # nominal seconds for each value that a marginal density computes
 
@@ -149,8 +149,8 @@ class Comparison:
 
     def _integrate(self, numerical: Numerical, marginal: Marginal) -> Nodes:
         """The search for modes ignores the draws, which may have missed one."""
-        if (dimension := marginal.remainder.dimension) > MAX_INTEGRATED:
-            raise UnreliableError(f"{dimension} dimensions remain, over {MAX_INTEGRATED}")
+        if (dimension := marginal.remainder.dimension) > MAX_INTEGRATED_DIMENSION:
+            raise UnreliableError(f"{dimension} dimensions remain, over {MAX_INTEGRATED_DIMENSION}")
         if numerical.cost > QUADRATURE_COST:
             raise UnreliableError("the density costs too much to evaluate")
         if not dimension:
@@ -165,7 +165,7 @@ class Comparison:
         """With the enumerated variables. Returns nodes of its marginal, if it has any."""
         names, remainder, nodes = self.plan.remainder, marginal.remainder, None
         try:
-            if any(self.structure.variables[n].support == Support.DISCRETE for n in names):
+            if any(self.structure.variables[n].support == Space.DISCRETE for n in names):
                 raise UnreliableError("discrete variables remain that cannot be enumerated")
             if remainder.dimension > MAX_DIMENSION:
                 raise UnreliableError(f"{remainder.dimension:,} dimensions remain")
@@ -213,13 +213,16 @@ def _mixture(data: Binding, strategy: Strategy) -> FiniteMixture | None:
     """The model's one mixture, unless the plan's own remainder is small enough to integrate."""
     if strategy.mixture is not None:
         return strategy.mixture.likelihood.mixture
-    if strategy.plan is None or dimension_of(data, strategy.plan.remainder) <= MAX_INTEGRATED:
+    if (
+        strategy.plan is None
+        or dimension_of(data, strategy.plan.remainder) <= MAX_INTEGRATED_DIMENSION
+    ):
         return None
     if len(mixtures := find_mixtures(data)) != 1:
         return None
     left_out = {mixtures[0].label, *forward_variables(data.graph)}
     supports = {describe_variable(data.graph, n).support for n in data.graph.free.keys() - left_out}
-    return None if Support.DISCRETE in supports else mixtures[0]
+    return None if Space.DISCRETE in supports else mixtures[0]
 
 
 def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Generator) -> Draws:

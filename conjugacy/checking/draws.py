@@ -13,7 +13,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import discrete_bounds
 from conjugacy.graph.variables import describe_variable
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.numerics import matrices
 from conjugacy.routes.trees import Labels
 
@@ -116,17 +116,17 @@ def _outside(data: Binding, name: str, values: Mapping[str, np.ndarray]) -> np.n
     """Whether each element of each draw breaks a constraint. A value may round to its bound."""
     graph, x = data.graph, values[name]
     variable = describe_variable(graph, name)
-    if variable.support == Support.DISCRETE:
+    if variable.support == Space.DISCRETE:
         low, high = discrete_bounds(data, name) or (np.array(-np.inf), np.array(np.inf))
         return (x != np.round(x)) | (x < low[..., None]) | (x > high[..., None])
     bad = np.zeros(x.shape, bool)
-    if variable.support in (Support.POSITIVE, Support.UNIT, Support.SIMPLEX):
-        bad |= (x < 0) | ((x > 1) & (variable.support == Support.UNIT))
-    if variable.support == Support.SIMPLEX:
+    if variable.support in (Space.POSITIVE, Space.UNIT, Space.SIMPLEX):
+        bad |= (x < 0) | ((x > 1) & (variable.support == Space.UNIT))
+    if variable.support == Space.SIMPLEX:
         bad |= np.abs(x.sum(-2, keepdims=True) - 1) > SLACK
         if (x == 0).any():  # which has no unconstrained value
             return bad
-    if variable.support == Support.MATRIX:
+    if variable.support == Space.MATRIX:
         stacked = np.moveaxis(x, -1, 0)
         bad |= np.moveaxis(np.isnan(matrices.cholesky(stacked)), 0, -1)
     transform, rv = graph.transforms[name], graph.model.named_vars[name]
@@ -157,6 +157,6 @@ def sift(draws: Draws, data: Binding) -> tuple[Draws, dict[str, str]]:
                 f"{point // draws.length}, draw {point % draws.length}"
             )
         else:
-            whole = describe_variable(data.graph, name).support == Support.DISCRETE
+            whole = describe_variable(data.graph, name).support == Space.DISCRETE
             kept[name] = values.astype(np.int64) if whole else values
     return draws.keeping(kept), faults

@@ -32,7 +32,7 @@ from conjugacy.labels.target import LIMITS, Parameters, Target
 from conjugacy.routes.remainder import UnreliableError
 from conjugacy.routes.runs import listed
 from conjugacy.sampler import NoDecayError, find_modes, fit_proposal
-from conjugacy.sampler.integration import MAX_DIMENSION as MAX_INTEGRATED
+from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION as MAX_INTEGRATED
 
 LABEL_VALUES = 2_000_000  # scored, if the draws can be thinned that far
 MIN_LABEL_DRAWS = 200

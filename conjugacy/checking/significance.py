@@ -57,7 +57,7 @@ def average(series: np.ndarray, chains: int) -> Average:
     return Average(mean, variance, time.clip(1, series.shape[1]), degrees)
 
 
-class Outcome(NamedTuple):
+class ScoreTest(NamedTuple):
     error: np.ndarray
     mcse: np.ndarray
     p_value: np.ndarray
@@ -71,13 +71,13 @@ def _judge(
     least_time: np.ndarray | float,
     count: int,
     reference: float = np.inf,
-) -> Outcome:
+) -> ScoreTest:
     # The larger variance tames skewed series, whose means have a heavier tail than a normal's.
     own = np.maximum(found.variance, variance)
     share = np.maximum(found.time, least_time) / count
     error, mcse = found.mean - expected, np.sqrt(own * share + variance / reference)
     p_value = 2 * special.stdtr(found.degrees, -np.abs(error) / mcse)
-    return Outcome(error, mcse, p_value, found.degrees)
+    return ScoreTest(error, mcse, p_value, found.degrees)
 
 
 def _features(values: np.ndarray) -> Iterator[tuple[str, np.ndarray, float, float]]:
@@ -88,7 +88,7 @@ def _features(values: np.ndarray) -> Iterator[tuple[str, np.ndarray, float, floa
         yield "distribution", below, level, level * (1 - level)
 
 
-def _elementwise(scores: Scores, chains: int, least_time: float) -> dict[str, Outcome]:
+def _elementwise(scores: Scores, chains: int, least_time: float) -> dict[str, ScoreTest]:
     """By kind, with arrays (tests of that kind, rows)."""
     pieces: dict[str, list[np.ndarray]] = {kind: [] for kind in KINDS[:3]}
     sizes = scores.values.shape[1], scores.reference
@@ -96,7 +96,7 @@ def _elementwise(scores: Scores, chains: int, least_time: float) -> dict[str, Ou
     for values in np.array_split(scores.values, parts):
         values = np.ascontiguousarray(values)
         centre = average(values, chains)
-        found: dict[str, list[Outcome]] = {kind: [] for kind in pieces}
+        found: dict[str, list[ScoreTest]] = {kind: [] for kind in pieces}
         found["mean"].append(_judge(centre, 0, 1, least_time, *sizes))
         # A slow chain may never cross a level, and that series would then look precise.
         floor = np.maximum(centre.time / 2, least_time)
@@ -106,12 +106,12 @@ def _elementwise(scores: Scores, chains: int, least_time: float) -> dict[str, Ou
             found[kind].append(_judge(own, expected, variance, floor, *sizes))
         for kind, outcomes in found.items():
             pieces[kind].append(np.stack(outcomes, axis=1))
-    results = {kind: Outcome(*np.concatenate(parts, -1)) for kind, parts in pieces.items()}
+    results = {kind: ScoreTest(*np.concatenate(parts, -1)) for kind, parts in pieces.items()}
     # The union bound over draws holds whatever their autocorrelation.
     extreme = np.take_along_axis(scores.values, np.abs(scores.values).argmax(1)[:, None], 1).T
     chance = 2 * scores.values.shape[1] * special.ndtr(-np.abs(extreme))
     if np.isinf(scores.reference):
-        results["tails"] = Outcome(extreme, np.ones_like(extreme), chance, np.full(1, np.inf))
+        results["tails"] = ScoreTest(extreme, np.ones_like(extreme), chance, np.full(1, np.inf))
     return results
 
 
@@ -126,7 +126,7 @@ def _strongest_pairs(
 
 def _correlations(
     groups: Sequence[Scores], chains: int, least_times: Mapping[str, float]
-) -> Iterator[tuple[Scores, str, Outcome, int]]:
+) -> Iterator[tuple[Scores, str, ScoreTest, int]]:
     """For each set of pairs: a group, the worst pair, its outcome, and the number of pairs."""
     linked = [g for g in groups if g.link is not None]
     partnered = [g for g in groups if g.partners is not None]
@@ -152,7 +152,7 @@ def _correlations(
         outcome = _judge(average(first * second, chains), 0, 1, floor, left.shape[1])
         worst = int(outcome.p_value.argmin())
         pair = f"{labels[row[worst]]} with {labels[column[worst]]}"
-        one = Outcome(*(field[worst] for field in outcome))
+        one = ScoreTest(*(field[worst] for field in outcome))
         yield chosen[owner[column[worst]]], pair, one, int(allowed.sum())
 
 
@@ -170,7 +170,7 @@ def run_tests(groups: Sequence[Scores], chains: int, least_times: Mapping[str, f
     pooled = [g.pooled() for g in groups if g.independent and len(g.values) > 3]
     records, means = [], []
 
-    def record(group: Scores, kind: str, label: str, outcome: Outcome, count: int) -> None:
+    def record(group: Scores, kind: str, label: str, outcome: ScoreTest, count: int) -> None:
         error, mcse, p_value = map(float, outcome[:3])
         row = (group.variable, group.against, kind, label, error, mcse, error / mcse, count)
         records.append((*row, p_value))
@@ -181,7 +181,7 @@ def run_tests(groups: Sequence[Scores], chains: int, least_times: Mapping[str, f
             # Where p-values underflow, the larger error is the worse.
             order = np.lexsort([-np.abs(outcome.error).ravel(), outcome.p_value.ravel()])
             at = np.unravel_index(order[0], outcome.error.shape)
-            worst = Outcome(*(field[at] for field in np.broadcast_arrays(*outcome)))
+            worst = ScoreTest(*(field[at] for field in np.broadcast_arrays(*outcome)))
             record(group, kind, group.labels[at[1]], worst, outcome.error.size)
         if position < len(groups):
             means.append((group.variable, results["mean"]))

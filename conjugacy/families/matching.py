@@ -18,7 +18,7 @@ SETTLED = 1e-12  # the squared Newton decrement: the squared moment error in sta
 MAX_NOISE = 2e-5  # the most, in standard deviations, that rounding may blur a matched target
 
 
-class Outcome(IntEnum):
+class Matched(IntEnum):
     """How the search for one target ended."""
 
     MATCHED = auto()
@@ -39,7 +39,7 @@ def whitener_of(root: Array) -> tuple[Array, Array]:
 
 @quiet
 def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[Array, Array]:
-    """For targets (n, k): η (n, k) and an `Outcome` for each.
+    """For targets (n, k): η (n, k) and an `Matched` for each.
 
     Near an interior solution the decrement is squared by each step. When η recedes towards the
     edge of the feasible moments it falls only by a constant factor, or the spread shrinks until
@@ -49,7 +49,7 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
     eta = np.tile(start, (n, 1))
     partition, mean, root = (np.repeat(x, n, axis=0) for x in cumulants(start[None]))
     full_rank, first_spread = whitener_of(root[:1])[1], np.linalg.norm(root[:1], axis=-2)
-    outcomes, active = np.full(n, Outcome.STALLED), np.arange(n)
+    outcomes, active = np.full(n, Matched.STALLED), np.arange(n)
     earlier, stride = np.full((n, 2), np.inf), np.ones(n)
     for _ in range(400):
         goal = targets[active]
@@ -65,7 +65,7 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
         met = np.abs(residual) <= 2 * spread * np.sqrt(decrement)[:, None] + 1e-12 * np.abs(goal)
         quick = decrement < 0.01 * earlier[active, 0]
         matched = settled & quick & (rank >= full_rank) & met.all(axis=1) & ~blurred
-        outcomes[active[settled]] = np.where(matched, Outcome.MATCHED, Outcome.RECEDED)[settled]
+        outcomes[active[settled]] = np.where(matched, Matched.MATCHED, Matched.RECEDED)[settled]
         eta[active[matched]] += step[matched]
         earlier[active] = np.column_stack([earlier[active, 1], decrement])
         active, step, decrement = active[~settled], step[~settled], decrement[~settled]
@@ -90,7 +90,7 @@ def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[A
             length[trying] /= 2
         stuck = length * np.sqrt(decrement) < np.where(length < 1e-3, 1e-7, 0)
         stuck[trying] = True
-        outcomes[active[stuck]] = np.where(outside, Outcome.BLOCKED, Outcome.STALLED)[stuck]
+        outcomes[active[stuck]] = np.where(outside, Matched.BLOCKED, Matched.STALLED)[stuck]
         active = active[~stuck]
         if not len(active):
             break

@@ -102,9 +102,9 @@ class Quadrature:
     log_total: Array  # inf where the integral diverges: (batch,)
     error: Array  # estimated, relative to the integral: (batch,)
 
-    def marginal(self, axis: int) -> "Marginal":
+    def marginal(self, axis: int) -> "AxisMarginal":
         """The law of one coordinate under the first integrand."""
-        return Marginal(self.grid.edges[axis], self.grid.marginal(self.masses[:1], axis)[0])
+        return AxisMarginal(self.grid.edges[axis], self.grid.marginal(self.masses[:1], axis)[0])
 
     @quiet
     def draw(self, log_f: Callable[[Array], Array], n: int, rng: np.random.Generator) -> Array:
@@ -137,7 +137,7 @@ class Quadrature:
         return np.concatenate(kept)[:n]
 
 
-class Marginal:
+class AxisMarginal:
     """The CDF of a density that is a Chebyshev series on each panel, and its inverse."""
 
     def __init__(self, edges: Array, coefficients: Array) -> None:

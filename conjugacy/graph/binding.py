@@ -18,7 +18,7 @@ from conjugacy.graph import interpreter
 from conjugacy.graph.interpreter import Values, postorder, widen
 from conjugacy.graph.model import RANDOM, ModelGraph, is_scalar_op, is_shape, unwrap
 from conjugacy.graph.variables import describe_variable, is_distribution, size_of
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
@@ -232,11 +232,11 @@ class _ProbeValues(dict[str, np.ndarray]):
         # An irrational stride: no two elements agree, and no sum of them is 1 by chance.
         steps = np.arange(np.prod(shape, dtype=int)) + 1 + np.pi * list(graph.free).index(name)
         values = 0.2 + 0.6 * (steps * np.sqrt(2) % 1).reshape(shape)
-        if support == Support.SIMPLEX:
+        if support == Space.SIMPLEX:
             values /= values.sum(-1, keepdims=True)
-        elif support == Support.MATRIX:
+        elif support == Space.MATRIX:
             values = values * np.eye(shape[-1])
-        elif support == Support.DISCRETE:
+        elif support == Space.DISCRETE:
             values = np.zeros(shape, np.int64)
         self[name] = np.asarray(values)[..., None]
         return self[name]

@@ -14,14 +14,14 @@ from conjugacy.graph.interpreter import SUBTENSOR
 from conjugacy.graph.links import Links, is_transpose
 from conjugacy.graph.model import is_scalar_op, unwrap
 from conjugacy.model.densities import pick
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.numerics import matrices
 
 ONE = Known(lambda _: 1.0, 1.0)
 
 
 @dataclass(frozen=True)
-class Covariance:
+class SplitCovariance:
     """scale × choose(matrix), with the matrix inverted if so marked. `scale` is (..., 1, 1)."""
 
     matrix: Expression
@@ -37,7 +37,7 @@ class Covariance:
 def _is_scalar(links: Links, variable: Variable) -> bool:
     """A 1 × 1 Wishart has a scalar's shape, and is still the matrix."""
     supports = {links.variables[name].support for name in links.unknowns(variable)}
-    return all(variable.type.broadcastable[-2:]) and Support.MATRIX not in supports
+    return all(variable.type.broadcastable[-2:]) and Space.MATRIX not in supports
 
 
 def _keeps_matrices(node: Apply) -> bool:
@@ -67,11 +67,11 @@ def _whole(links: Links, variable: Variable) -> Expression:
     return expression if isinstance(expression, Known | Atom) else Atom(expression)
 
 
-def split_covariance(links: Links, variable: Variable) -> Covariance:
+def split_covariance(links: Links, variable: Variable) -> SplitCovariance:
     variable = unwrap(variable)
     node = variable.owner
     if node is None or variable in links.graph.free_names:
-        return Covariance(_whole(links, variable))
+        return SplitCovariance(_whole(links, variable))
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, MatrixInverse):
         inner = split_covariance(links, node.inputs[0])
@@ -83,7 +83,7 @@ def split_covariance(links: Links, variable: Variable) -> Covariance:
             scale = ONE if inner.scale is ONE else move(arrange, [inner.scale])
             return replace(inner, scale=scale, choose=lambda m: move(arrange, [inner.choose(m)]))
     if not links.unknowns(variable):
-        return Covariance(links(variable))
+        return SplitCovariance(links(variable))
     if product := _scalar_and_rest(links, variable):
         inner = split_covariance(links, product[1])
         return replace(inner, scale=product[0] * inner.scale)
@@ -92,5 +92,5 @@ def split_covariance(links: Links, variable: Variable) -> Covariance:
         product = _scalar_and_rest(links, root)
         if unwrap(node.inputs[1].owner.inputs[0]) is root and product:
             square = call(matrices.on_points(lambda r: r @ r.mT), "a product", links(product[1]))
-            return Covariance(square, scale=product[0] ** 2.0)
-    return Covariance(_whole(links, variable))
+            return SplitCovariance(square, scale=product[0] ** 2.0)
+    return SplitCovariance(_whole(links, variable))

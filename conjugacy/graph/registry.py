@@ -6,7 +6,7 @@ from pytensor.tensor.random import basic
 from conjugacy.graph.ops.families import InverseWishartRV
 from conjugacy.model import densities
 from conjugacy.model.densities import Density
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 
 DENSITIES: dict[type, Density] = {
     basic.BernoulliRV: densities.bernoulli,
@@ -38,7 +38,7 @@ DENSITIES: dict[type, Density] = {
 }
 
 # Distributions that are made of others, and their supports.
-VIEWS: dict[type, Support] = {timeseries.RandomWalkRV: Support.REAL}
+VIEWS: dict[type, Space] = {timeseries.RandomWalkRV: Space.REAL}
 
 # PyTensor holds a scale as the last parameter of these, where the density takes a rate.
 HOLDS_SCALE = (basic.GammaRV, basic.ExponentialRV)

@@ -16,11 +16,11 @@ from conjugacy.graph.interpreter import run
 from conjugacy.graph.model import NOTHING, RANDOM, ModelGraph, lower, unwrap
 from conjugacy.graph.ops.families import ConjugatePriorRV
 from conjugacy.graph.registry import DENSITIES, VIEWS
-from conjugacy.model.factors import Support, Variable
+from conjugacy.model.factors import Space, Variable
 
-_DOMAINS = {Support.UNIT: Domain.UNIT, Support.SIMPLEX: Domain.UNIT}
-_DOMAINS[Support.POSITIVE] = Domain.POSITIVE
-_BY_TRANSFORM = {"log": Support.POSITIVE, "logodds": Support.UNIT, "simplex": Support.SIMPLEX}
+_DOMAINS = {Space.UNIT: Domain.UNIT, Space.SIMPLEX: Domain.UNIT}
+_DOMAINS[Space.POSITIVE] = Domain.POSITIVE
+_BY_TRANSFORM = {"log": Space.POSITIVE, "logodds": Space.UNIT, "simplex": Space.SIMPLEX}
 _IMPROPER = (continuous.FlatRV, continuous.HalfFlatRV)
 _DRAWN_BY_PARTS = (continuous.WeibullBetaRV, continuous.HalfCauchyRV, continuous.HalfStudentTRV)
 
@@ -107,27 +107,27 @@ def _is_default(graph: ModelGraph, transform: Any, rv: Tensor) -> bool:
     return True
 
 
-def _support(graph: ModelGraph, rv: Tensor, transform: Any) -> Support:
+def _support(graph: ModelGraph, rv: Tensor, transform: Any) -> Space:
     op = rv.owner.op
     if not rv.type.dtype.startswith("float"):
-        return Support.DISCRETE
+        return Space.DISCRETE
     if type(op) is UniformRV:
         ends = [literal_value(graph, end) for end in op.dist_params(rv.owner)]
-        return Support.UNIT if ends == [0, 1] else Support.OTHER
+        return Space.UNIT if ends == [0, 1] else Space.OTHER
     if type(op) in DENSITIES:
         return DENSITIES[type(op)].support
     if type(op) is PartialObservedRV and type(rv.owner.inputs[0].owner.op) is MvNormalRV:
-        return Support.REAL
+        return Space.REAL
     if type(op) in VIEWS:
         return VIEWS[type(op)]
     if is_library_class(transform):
-        return _BY_TRANSFORM.get(transform.name, Support.OTHER)
-    return Support.OTHER
+        return _BY_TRANSFORM.get(transform.name, Space.OTHER)
+    return Space.OTHER
 
 
 def _domain(graph: ModelGraph, rv: Tensor, transform: Any) -> Domain:
     support = _support(graph, rv, transform)
-    if support == Support.OTHER and getattr(transform, "name", None) == "interval":
+    if support == Space.OTHER and getattr(transform, "name", None) == "interval":
         low, high = _bounds(graph, transform, rv)
         if low is not None and low >= 0:
             return Domain.UNIT if high is not None and high <= 1 else Domain.POSITIVE
@@ -137,7 +137,7 @@ def _domain(graph: ModelGraph, rv: Tensor, transform: Any) -> Domain:
 def describe_variable(graph: ModelGraph, name: str) -> Variable:
     rv, transform = unwrap(graph.free[name]), graph.transforms[name]
     if not is_distribution(rv):
-        return Variable(name, Support.OTHER, Domain.REAL, rv.type.ndim)
+        return Variable(name, Space.OTHER, Domain.REAL, rv.type.ndim)
     op, support = rv.owner.op, _support(graph, rv, transform)
     restriction = None
     if transform is not None and not _is_default(graph, transform, rv):

@@ -3,15 +3,15 @@
 from conjugacy.algebra import steps
 from conjugacy.graph.factorize import Factorization
 from conjugacy.model.conjugates import conjugate_for
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.model.plan import survey
 
-_FIXED = (Support.SIMPLEX, Support.MATRIX, Support.POSITIVE)
+_FIXED = (Space.SIMPLEX, Space.MATRIX, Space.POSITIVE)
 _LINKS = {
-    Support.REAL: "use it only linearly, in the means of Normal variables",
-    Support.POSITIVE: "use one power of it, times data, as a rate, precision or scale",
-    Support.UNIT: "use it or 1 minus it, unscaled, as a probability",
-    Support.SIMPLEX: "use it whole as the probabilities of a Categorical or Multinomial",
+    Space.REAL: "use it only linearly, in the means of Normal variables",
+    Space.POSITIVE: "use one power of it, times data, as a rate, precision or scale",
+    Space.UNIT: "use it or 1 minus it, unscaled, as a probability",
+    Space.SIMPLEX: "use it whole as the probabilities of a Categorical or Multinomial",
 }
 
 
@@ -26,7 +26,7 @@ def remedy_for(name: str, structure: Factorization) -> str | None:
             return f"it multiplies {', '.join(sorted(usage.partners))}"
         return "a Normal prior would put it in the Gaussian block"
     if usage.obstacle is None and not usage.in_residual and usage.statistics:
-        for support in [variable.support] if variable.support in _FIXED else Support:
+        for support in [variable.support] if variable.support in _FIXED else Space:
             if family := conjugate_for(support, usage.statistics.keys(), usage.floored):
                 given = ", given the mean" if usage.scaled else ""
                 if family.name != "GeneralizedGamma":

@@ -12,10 +12,10 @@ from scipy.special import betaln
 from conjugacy.algebra.expressions import Expression, Points
 from conjugacy.labels.emissions.likelihood import Values
 from conjugacy.labels.target import LIMITS, Target
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 
 SPARSE = 0.5  # a concentration above which Gibbs needs no help
-FLOOR = LIMITS[Support.SIMPLEX][0]
+FLOOR = LIMITS[Space.SIMPLEX][0]
 
 
 class Births:

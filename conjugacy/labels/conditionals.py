@@ -17,14 +17,14 @@ from conjugacy.graph.remainder import Remainder
 from conjugacy.labels.emissions.likelihood import OFF, Likelihood, Summarised, Values, select
 from conjugacy.labels.target import (
     LIMITS,
-    Density,
+    MixtureDensity,
     Parameters,
     Target,
     choose,
     keep,
     repeat,
 )
-from conjugacy.model.factors import Factor, Support, Variable
+from conjugacy.model.factors import Factor, Space, Variable
 from conjugacy.model.plan import Plan, make_plan
 
 GRID = 6
@@ -48,7 +48,7 @@ def _with_statistics(
         factors["<rows>"] = Factor("<rows>", "Mixture", True, likelihood.unknowns, None, obstacle)
     variables = {}
     for name in dict.fromkeys(name for f in factors.values() for name in sorted(f.unknowns)):
-        variable = structure.variables.get(name) or Variable(name, Support.DISCRETE, Domain.REAL, 0)
+        variable = structure.variables.get(name) or Variable(name, Space.DISCRETE, Domain.REAL, 0)
         steps = transform_steps(likelihood.data.graph, name) if variable.restriction else ()
         cuts = {getattr(step, "name", "") for step in steps} <= _CUTS
         kept = None if cuts else variable.restriction
@@ -97,7 +97,7 @@ class Walk:
     proportion to their density leaves the conditional unchanged.
     """
 
-    def __init__(self, density: Density, likelihood: Likelihood | None) -> None:
+    def __init__(self, density: MixtureDensity, likelihood: Likelihood | None) -> None:
         self.density, self.likelihood = density, likelihood
         [self.name] = density.coordinates.names
         self.steps = np.full(density.coordinates.dimension, 0.2)
@@ -178,7 +178,7 @@ class Conditionals:
         self._cuts = {name: Remainder(data, [name], []) for name in cut}
         self.walks = [
             Walk(
-                Density(about((name,)), data, [name], statistics),
+                MixtureDensity(about((name,)), data, [name], statistics),
                 None if summarised or name not in likelihood.unknowns else likelihood,
             )
             for name in target.names

@@ -10,14 +10,14 @@ from scipy.special import logsumexp
 
 from conjugacy.labels.emissions.likelihood import select
 from conjugacy.labels.labelling import Pivot
-from conjugacy.labels.result import Draws
+from conjugacy.labels.result import MixtureDraws
 from conjugacy.labels.starts import Starts
 from conjugacy.labels.target import Target, repeat
 from conjugacy.sampler import LogDensity, Mode, NoDecayError, find_modes, fit_proposal, run_chains
 from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.modes import distinct, search_modes
 
-MAX_DIMENSION = 64
+MAX_PROPOSED_DIMENSION = 64
 MAX_MODES = 8
 MAX_NUMBERINGS = 120
 ROWS_PER_PARAMETER = 8  # in the smallest component
@@ -93,7 +93,7 @@ def _climb_all(density: LogDensity, starts: np.ndarray, modes: list[Mode]) -> li
 def _is_promising(target: Target, starts: Starts) -> bool:
     """`_is_regular`, as far as it can be told before a mode is found."""
     mixture, dimension = target.mixture, target.dimension
-    if dimension > MAX_DIMENSION or ROWS_PER_PARAMETER * dimension > mixture.rows:
+    if dimension > MAX_PROPOSED_DIMENSION or ROWS_PER_PARAMETER * dimension > mixture.rows:
         return False
     least_price = dimension / 2 * np.log(mixture.rows) / mixture.count
     return not starts.short.all() and starts.gap > MARGIN + least_price
@@ -173,7 +173,7 @@ def sample_independently(
     shape: tuple[int, int],
     rng: np.random.Generator,
     progress: Callable[[int], object],
-) -> Draws | None:
+) -> MixtureDraws | None:
     """None unless every component is well filled, and the proposal's weights are even."""
     if not _is_promising(target, starts):
         return None
@@ -200,4 +200,4 @@ def sample_independently(
     stats = {"marginal_logp": chains.log_density, "accepted": chains.accepted}
     evidence = chains.log_evidence, chains.log_evidence_error
     method = "independence Metropolis with the labels summed out"
-    return Draws(values, chains.log_density.shape, method, stats, chains.points, evidence)
+    return MixtureDraws(values, chains.log_density.shape, method, stats, chains.points, evidence)

@@ -18,11 +18,11 @@ from conjugacy.labels.births import Births
 from conjugacy.labels.conditionals import GRID, Conditionals
 from conjugacy.labels.emissions.likelihood import Summarised, Values, select
 from conjugacy.labels.labelling import Pivot
-from conjugacy.labels.result import Draws
+from conjugacy.labels.result import MixtureDraws
 from conjugacy.labels.starts import COLLAPSE, Starts
 from conjugacy.labels.target import Target, choose
 from conjugacy.numerics.resources import require_memory
-from conjugacy.sampler.bumps import Mixture
+from conjugacy.sampler.bumps import Bumps
 from conjugacy.sampler.component import Component
 
 CALL_COST = 6e-4  # nominal seconds of one evaluation, however few its points
@@ -205,7 +205,7 @@ class Population:
             points = self._archive
             weights = np.full(len(points), 1 / len(points))
             start = Component.gaussian(points.mean(0), np.diag(points.std(0)))
-            proposal = Mixture((start,), np.ones(1)).refit(points, weights)
+            proposal = Bumps((start,), np.ones(1)).refit(points, weights)
             for _ in range(2):
                 proposal = proposal.split(points, weights, 60 + 30 * target.dimension)
                 proposal = proposal.refit(points, weights).refit(points, weights)
@@ -256,7 +256,7 @@ def sample_population(
     shape: tuple[int, int],
     rng: np.random.Generator,
     progress: Callable[[int], object],
-) -> Draws:
+) -> MixtureDraws:
     chains, draws = shape
     passes = 8 + GRID * sum(len(w.steps) for w in conditionals.walks if w.likelihood)
     affordable = CALL_COST * (8 + conditionals.calls) / (passes * target.likelihood.cost)
@@ -292,7 +292,7 @@ def sample_population(
 
 def _as_chains(
     stage: Stage, shape: tuple[int, int], effective: float, means: np.ndarray, steps: Conditionals
-) -> Draws:
+) -> MixtureDraws:
     """Each chain is several walkers' paths, end to end."""
     (chains, draws), (walkers, kept) = shape, stage.log_density.shape
     order, problem = np.arange(walkers), ""
@@ -310,4 +310,4 @@ def _as_chains(
     method = " and ".join([*ways, f"moves with the labels summed out, on {walkers} walkers"])
     stats = {"marginal_logp": stage.log_density.ravel()[index], "walker": index // kept}
     values = {name: array[..., index.ravel()] for name, array in stage.values.items()}
-    return Draws(values, shape, method, stats, problem=problem)
+    return MixtureDraws(values, shape, method, stats, problem=problem)

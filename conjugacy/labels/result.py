@@ -6,7 +6,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Draws:
+class MixtureDraws:
     """`values` have chains × draws points last. `problem` says why they are not to be trusted."""
 
     values: dict[str, np.ndarray]

@@ -15,21 +15,21 @@ from conjugacy.graph.labels.mixtures import FiniteMixture, forward_variables
 from conjugacy.graph.labels.symmetry import Symmetry
 from conjugacy.graph.remainder import Remainder
 from conjugacy.labels.emissions.likelihood import Likelihood, Values, select
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan
 
 CHUNK_VALUES = 100_000
 # Exact draws can underflow. They are held at these limits, where no Metropolis move touches them.
 LIMITS = {
-    Support.POSITIVE: (1e-280, 1e280),
-    Support.SIMPLEX: (1e-280, np.inf),
-    Support.UNIT: (1e-280, 1 - 2e-16),
+    Space.POSITIVE: (1e-280, 1e280),
+    Space.SIMPLEX: (1e-280, np.inf),
+    Space.UNIT: (1e-280, 1 - 2e-16),
 }
 NEAR_ZERO = 1e-100  # which a held weight does not reach, even when it is rescaled
-_SUMMARISED_PRIORS = (Support.REAL, Support.POSITIVE, Support.SIMPLEX, Support.MATRIX)
+_SUMMARISED_PRIORS = (Space.REAL, Space.POSITIVE, Space.SIMPLEX, Space.MATRIX)
 
 
-class Density:
+class MixtureDensity:
     """Some factors, as a function of the unconstrained coordinates of `names`."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Density:
             name
             for name, variable in structure.variables.items()
             if variable.support not in _SUMMARISED_PRIORS
-            or (variable.support != Support.REAL and data.graph.transforms.get(name) is None)
+            or (variable.support != Space.REAL and data.graph.transforms.get(name) is None)
         )
         plan = Plan((), {}, {}, (), by_pymc, {}, {})
         self._reduced = Collapsed(structure, plan, data, statistics)
@@ -96,7 +96,7 @@ class Target:
             for name, factor in self.structure.factors.items()
             if factor.pieces is not None
         }
-        self._prior = Density(self.structure, self.data, self.names, self.statistics)
+        self._prior = MixtureDensity(self.structure, self.data, self.names, self.statistics)
         self.coordinates = self._prior.coordinates
         self.dimension = self.coordinates.dimension
         self.weighing = self.data.graph.unknowns(self.mixture.weights)

@@ -27,7 +27,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Point:
+class DualPoint:
     """The dual at one λ."""
 
     natural: Array  # (k,)
@@ -36,7 +36,7 @@ class Point:
     scores: Array = None  # λ · (t(x) - ψ) at each state of a table
 
 
-type Dual = Callable[[Array], Point]
+type Dual = Callable[[Array], DualPoint]
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Trace:
         entries = (self.natural, self.dual, self.error, self.seconds)
         return Trace(self.method, *(values[: iterations + 1] for values in entries))  # type: ignore[arg-type]
 
-    def record(self, point: Point) -> None:
+    def record(self, point: DualPoint) -> None:
         self.natural.append(point.natural)
         self.dual.append(float(point.value))
         self.error.append(float(np.abs(point.gradient).max(initial=0)))
@@ -91,7 +91,7 @@ def standardized_error(gradient: Array, spreads: Array, rounding: Array) -> floa
 
 
 @quiet
-def line_search(dual: Dual, start: Point, step: Array) -> tuple[Point, float] | None:
+def line_search(dual: Dual, start: DualPoint, step: Array) -> tuple[DualPoint, float] | None:
     """The first point along a shrinking step that lowers the dual enough, and its share of it."""
     slope, length = float(start.gradient @ step), 1.0
     if not slope < 0:
@@ -109,7 +109,7 @@ def line_search(dual: Dual, start: Point, step: Array) -> tuple[Point, float] | 
     return None
 
 
-def steepest_descent(dual: Dual, point: Point, spreads: Array) -> Iterator[Point]:
+def steepest_descent(dual: Dual, point: DualPoint, spreads: Array) -> Iterator[DualPoint]:
     """Follow the gradient of the standardised statistics, by Barzilai and Borwein's lengths."""
     metric = 1 / np.square(np.where(spreads > 0, spreads, np.inf))
     length = 1.0
@@ -123,8 +123,8 @@ def steepest_descent(dual: Dual, point: Point, spreads: Array) -> Iterator[Point
 
 
 def follow(
-    iterates: Iterator[Point], settings: Settings, spreads: Array, rounding: Array
-) -> tuple[Point, Trace]:
+    iterates: Iterator[DualPoint], settings: Settings, spreads: Array, rounding: Array
+) -> tuple[DualPoint, Trace]:
     """Run a first-order method until its moments are within the tolerance."""
     trace = Trace(settings.method)
     for point in iterates:

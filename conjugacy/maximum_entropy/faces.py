@@ -11,7 +11,14 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.maximum_entropy.conflicts import conflict, narrow
 from conjugacy.maximum_entropy.dual import UnfinishedError, standardized_error
-from conjugacy.maximum_entropy.newton import BOUNDARY, FLAT, MAX_FACTORED, Run, Verdict, newton
+from conjugacy.maximum_entropy.newton import (
+    BOUNDARY,
+    FLAT,
+    MAX_FACTORED,
+    NewtonRun,
+    Verdict,
+    newton,
+)
 from conjugacy.maximum_entropy.table import FeatureTable, dense
 
 THRIFTY_ITERATIONS = 25
@@ -24,7 +31,7 @@ class Face:
 
     states: Array  # positions in the whole table
     table: FeatureTable
-    run: Run
+    run: NewtonRun
 
 
 @quiet
@@ -95,14 +102,14 @@ def _reduce(table: FeatureTable, tolerance: float, max_iterations: int) -> Face:
         states, table = states[~dying], table.states(~dying)
 
 
-def _is_blurred(table: FeatureTable, run: Run) -> bool:
+def _is_blurred(table: FeatureTable, run: NewtonRun) -> bool:
     """Whether the Hessian, which squares the table, may have lost a direction that is in it."""
     if run.verdict is not Verdict.MET or run.weak is None:
         return run.verdict is Verdict.UNFINISHED
     return bool(run.weak.size) and np.ptp(table.features @ run.weak, axis=0).max() > 1e-11
 
 
-def _orthogonalized(table: FeatureTable, tolerance: float, max_iterations: int) -> Run | None:
+def _orthogonalized(table: FeatureTable, tolerance: float, max_iterations: int) -> NewtonRun | None:
     """Solve a centred table in an orthonormal basis, where high powers no longer look alike."""
     sizes = np.abs(table.features).max(axis=0)
     sizes[sizes <= table.rounding] = np.inf
@@ -127,7 +134,7 @@ def _orthogonalized(table: FeatureTable, tolerance: float, max_iterations: int) 
     return replace(run, point=point, trace=trace, spreads=spreads)
 
 
-def _exposed(table: FeatureTable, run: Run) -> Array:
+def _exposed(table: FeatureTable, run: NewtonRun) -> Array:
     """The states of negligible mass that should have none, which a long step can leave unnoticed.
 
     They are those that fall short of the targets along a direction in which all the heavy states

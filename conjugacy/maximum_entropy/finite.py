@@ -18,7 +18,7 @@ from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.sources import is_table
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import NONNEGATIVE, Table
-from conjugacy.maximum_entropy.dual import Point, Settings, follow, steepest_descent
+from conjugacy.maximum_entropy.dual import DualPoint, Settings, follow, steepest_descent
 from conjugacy.maximum_entropy.faces import solve_on_face
 from conjugacy.maximum_entropy.result import MaxEnt
 from conjugacy.maximum_entropy.scaling import iterative_scaling
@@ -102,7 +102,7 @@ class TableFamily(CustomFamily):
         return (table if len(allowed) == len(self.log_weights) else table.states(allowed)), allowed
 
     def _each(
-        self, eta: ArrayLike, read: Callable[[FeatureTable, Point], Array], ndim: int
+        self, eta: ArrayLike, read: Callable[[FeatureTable, DualPoint], Array], ndim: int
     ) -> Array:
         flat, k = self.as_flat(eta), self.n_statistics
         shape = flat.shape[:-1] + (k,) * ndim

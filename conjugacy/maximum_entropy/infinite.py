@@ -16,11 +16,11 @@ from conjugacy.errors import (
 )
 from conjugacy.families.arrays import Array, diagonal
 from conjugacy.families.custom.family import CustomFamily, exponential_family
-from conjugacy.families.matching import Outcome, match_moments
+from conjugacy.families.matching import Matched, match_moments
 from conjugacy.families.statistics import Statistics
 from conjugacy.maximum_entropy.conflicts import conflict, describe, narrow
 from conjugacy.maximum_entropy.dual import (
-    Point,
+    DualPoint,
     Settings,
     Trace,
     UnfinishedError,
@@ -81,10 +81,10 @@ class InfiniteProblem:
             raise UnfinishedError(stopped, "Raise `max_iterations`.")
         return MaxEnt(self.family, natural).solved(targets, trace)
 
-    def _dual(self, targets: Array) -> Callable[[Array], Point]:
-        def dual(natural: Array) -> Point:
+    def _dual(self, targets: Array) -> Callable[[Array], DualPoint]:
+        def dual(natural: Array) -> DualPoint:
             value, mean, _ = self.family.cumulants(natural, 1)
-            return Point(natural, value - natural @ targets, mean - targets)
+            return DualPoint(natural, value - natural @ targets, mean - targets)
 
         return dual
 
@@ -101,12 +101,12 @@ class InfiniteProblem:
                 "decay at the ends of the support. Add one that does, such as x², or bound it."
             ) from None
         natural, outcome, trace = self._search(targets, start)
-        if outcome == Outcome.MATCHED:
+        if outcome == Matched.MATCHED:
             return natural, trace
         collapsed = self._spreads(natural) < 1e-4 * self._spreads(start)
         if trace.error[-1] < 1e-10 * trace.error[0] and collapsed.all():
             raise self._on_boundary(targets)
-        natural = self._on_edge(targets) if outcome == Outcome.BLOCKED else None
+        natural = self._on_edge(targets) if outcome == Matched.BLOCKED else None
         if natural is None:
             try:
                 natural = self.family.from_mean(targets).natural  # it has further ways to search
@@ -128,24 +128,24 @@ class InfiniteProblem:
             slower = self.select(kept.tolist())
             with suppress(ImproperError):
                 natural[kept], outcome, _ = slower._search(targets[kept], slower.family.start)
-                if outcome == Outcome.MATCHED:
+                if outcome == Matched.MATCHED:
                     errors = self.family.mean_map(natural) - targets
                     allowed = 1e-8 * self._spreads(natural) + 1e-13 * np.abs(targets)
                     return natural if (np.abs(errors) <= allowed).all() else None
         return None
 
-    def _search(self, targets: Array, start: Array) -> tuple[Array, Outcome, Trace]:
+    def _search(self, targets: Array, start: Array) -> tuple[Array, Matched, Trace]:
         trace = Trace("newton")
 
         def recorded(etas: Array) -> tuple[Array, Array, Array]:
             values, means, curvatures = self.family.cumulants(etas)
-            point = Point(etas[0].copy(), values[0] - etas[0] @ targets, means[0] - targets)
+            point = DualPoint(etas[0].copy(), values[0] - etas[0] @ targets, means[0] - targets)
             if not trace.dual or point.value < trace.dual[-1]:
                 trace.record(point)
             return values, means, curvatures
 
         etas, outcomes = match_moments(recorded, targets[None], start)
-        if outcomes[0] == Outcome.MATCHED:
+        if outcomes[0] == Matched.MATCHED:
             trace.record(self._dual(targets)(etas[0]))
         return etas[0], outcomes[0], trace
 

@@ -12,7 +12,7 @@ from conjugacy.families.law import Seed, require_within
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import REAL
 from conjugacy.maximum_entropy.dual import Settings
-from conjugacy.maximum_entropy.problems import Problem, pose
+from conjugacy.maximum_entropy.problems import DualProblem, pose
 
 
 def maxent(
@@ -66,7 +66,7 @@ def checked_settings(
     return Settings(method, tolerance, max_iterations, seed)
 
 
-def summarize_rows(problem: Problem, data: Any, weights: Any) -> Statistics:
+def summarize_rows(problem: DualProblem, data: Any, weights: Any) -> Statistics:
     rows = problem.summarize(data, weights)
     if rows.count.ndim:
         raise InvalidInputError("The data must hold one state in each row, and no further columns.")
@@ -77,7 +77,7 @@ def summarize_rows(problem: Problem, data: Any, weights: Any) -> Statistics:
     return rows
 
 
-def solve_for_rows(problem: Problem, rows: Statistics, settings: Settings) -> Any:
+def solve_for_rows(problem: DualProblem, rows: Statistics, settings: Settings) -> Any:
     """The solution for the rows' mean statistic, which is also their maximum-likelihood fit."""
     member = problem.solve(rows.mean, settings)
     member.statistics = replace(rows, family=member.family)

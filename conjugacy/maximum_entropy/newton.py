@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from conjugacy.families.arrays import Array, quiet
-from conjugacy.maximum_entropy.dual import Point, Trace, line_search, standardized_error
+from conjugacy.maximum_entropy.dual import DualPoint, Trace, line_search, standardized_error
 from conjugacy.maximum_entropy.table import FeatureTable
 
 FLAT = 1e-13  # an eigenvalue of the statistics' correlation matrix below this is rounding
@@ -29,9 +29,9 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True)
-class Run:
+class NewtonRun:
     verdict: Verdict
-    point: Point
+    point: DualPoint
     trace: Trace
     spreads: Array  # the statistics' standard deviations
     changes: Array  # in each state's score, by the last step
@@ -50,7 +50,7 @@ class Curvature:
 @quiet
 def newton(
     table: FeatureTable, tolerance: float, max_iterations: int, *, thrifty: bool = False
-) -> Run:
+) -> NewtonRun:
     """Minimise the dual from λ = 0. `thrifty` economises on Hessians while steps go well."""
     trace, point = Trace("newton"), table.dual(np.zeros(len(table.targets)))
     hessians = _Hessians(table, thrifty)
@@ -82,7 +82,9 @@ def newton(
             decrement = hessians.learn(previous, point, length)
             continue
         break
-    return Run(verdict, point, trace, hessians.curvature.spreads, changes, hessians.curvature.weak)
+    return NewtonRun(
+        verdict, point, trace, hessians.curvature.spreads, changes, hessians.curvature.weak
+    )
 
 
 class _Hessians:
@@ -99,7 +101,7 @@ class _Hessians:
         self.curvature, self.decrement = Curvature(np.zeros(k), np.negative), np.inf
         self.secants: list[tuple[Array, Array]] = []
 
-    def at(self, point: Point) -> Curvature:
+    def at(self, point: DualPoint) -> Curvature:
         if self.is_stale:
             self.secants = []
             if self.may_sample:
@@ -115,7 +117,7 @@ class _Hessians:
     def step(self, gradient: Array) -> Array:
         return _corrected_step(self.curvature, self.secants, gradient)
 
-    def learn(self, before: Point, after: Point, length: float) -> float:
+    def learn(self, before: DualPoint, after: DualPoint, length: float) -> float:
         """Take in a step, of which `length` was the share taken, and return its decrement."""
         moved = after.natural - before.natural
         previous, self.decrement = self.decrement, -float(moved @ before.gradient) / length
@@ -127,7 +129,7 @@ class _Hessians:
         return self.decrement
 
 
-def _advance(table: FeatureTable, point: Point, step: Array) -> tuple[Point, float] | None:
+def _advance(table: FeatureTable, point: DualPoint, step: Array) -> tuple[DualPoint, float] | None:
     # A step this long would throw all the mass onto a few states.
     shortening = min(1.0, 30 / np.sqrt(abs(step @ point.gradient)))
     found = line_search(table.dual, point, shortening * step)
@@ -146,7 +148,7 @@ def _corrected_step(
     return step - moved * (along + turned @ step / (moved @ turned))
 
 
-def _lean(table: FeatureTable, point: Point, changes: Array) -> float:
+def _lean(table: FeatureTable, point: DualPoint, changes: Array) -> float:
     """E u³ / E u² for a step's changes u in log probability.
 
     It vanishes as Newton's method converges. On the way to a boundary it stays near -1, because
@@ -164,14 +166,14 @@ def _separates(table: FeatureTable, direction: Array, scores: Array) -> bool:
     return bool(top < 0 and top < 1e-14 * scores.min() - np.abs(direction) @ table.rounding - 1e-9)
 
 
-def _stalled(table: FeatureTable, point: Point, spreads: Array, tolerance: float) -> Verdict:
+def _stalled(table: FeatureTable, point: DualPoint, spreads: Array, tolerance: float) -> Verdict:
     """No step helps. Rounding in one of some redundant targets is shared among them all."""
     shared = np.where(spreads > 0, table.rounding / spreads, 0).max(initial=0)
     error = standardized_error(point.gradient, spreads, table.rounding)
     return Verdict.MET if error <= tolerance + min(shared, 1e-5) else Verdict.UNFINISHED
 
 
-def _curvature(table: FeatureTable, point: Point) -> Curvature:
+def _curvature(table: FeatureTable, point: DualPoint) -> Curvature:
     if len(point.natural) <= MAX_FACTORED:
         return _factored(table.covariance(point), table)
     spreads = np.sqrt(table.variances(point))

@@ -26,7 +26,7 @@ METHODS = ("newton", "descent", "gis", "monte_carlo")
 MAX_ENUMERATED_ENTRIES = 2**25  # states times terms; past this, interactions are simulated
 
 
-class Problem(Protocol):
+class DualProblem(Protocol):
     """Statistics on a support, ready to be given targets."""
 
     names: list[str]
@@ -35,7 +35,7 @@ class Problem(Protocol):
 
     def solve(self, targets: Array, settings: Settings) -> Solution: ...
 
-    def select(self, columns: Sequence[int]) -> "Problem":
+    def select(self, columns: Sequence[int]) -> "DualProblem":
         """The same problem with only some of the statistics."""
 
     def tabulate(self, member: Any, natural: Array) -> tuple[Any, Array]:
@@ -47,7 +47,7 @@ class Problem(Protocol):
 
 def pose(
     features: Any, support: Any, base: Any, log_base: Any, names: Any, method: str | None
-) -> tuple[Problem, str]:
+) -> tuple[DualProblem, str]:
     """The problem, and the method that will solve it."""
     if method is not None and method not in METHODS:
         raise InvalidInputError(f"method must be one of {METHODS}, not {method!r}.")
@@ -124,7 +124,7 @@ def _log_base(base: Any, log_base: Any) -> Any:
     return np.log(weights)
 
 
-def _of_family(family: CustomFamily, names: Any, log_weights: Any = None) -> Problem:
+def _of_family(family: CustomFamily, names: Any, log_weights: Any = None) -> DualProblem:
     if isinstance(family, TableFamily):
         return _of_table(family.features, family.support, family.log_weights, names)
     measure = family.measure

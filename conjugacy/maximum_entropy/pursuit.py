@@ -15,13 +15,13 @@ from conjugacy.families.support import REAL
 from conjugacy.maximum_entropy.dual import Settings
 from conjugacy.maximum_entropy.interface import checked_settings, solve_for_rows, summarize_rows
 from conjugacy.maximum_entropy.newton import FLAT
-from conjugacy.maximum_entropy.problems import Problem, pose
+from conjugacy.maximum_entropy.problems import DualProblem, pose
 from conjugacy.maximum_entropy.table import dense
 
 SHORTLIST = 8  # candidates refitted in each round, from the best by their estimated gain
 
 
-class Step(NamedTuple):
+class PursuitStep(NamedTuple):
     """One statistic added or dropped, and the changes in total log-likelihood that came of it."""
 
     index: int  # type: ignore[assignment]
@@ -38,7 +38,7 @@ class Pursuit:
     model: Any
     selected: list[int]
     names: list[str]
-    steps: list[Step]
+    steps: list[PursuitStep]
     models: list[Any]  # the first model, then the one after each step
     skipped: dict[str, str]  # candidates that could not be fitted when last tried, and why
 
@@ -95,7 +95,9 @@ def pursue_features(
         if gain <= penalty if test_gain is None else test_gain <= 0:
             break
         fits.append(best)
-        steps.append(Step(best.columns[-1], problem.names[best.columns[-1]], True, gain, test_gain))
+        steps.append(
+            PursuitStep(best.columns[-1], problem.names[best.columns[-1]], True, gain, test_gain)
+        )
 
     while test_rows is None and (smaller := search.best_removal(fits[-1], len(kept))):
         gain = search.gain(fits[-1], smaller, rows)
@@ -103,7 +105,7 @@ def pursue_features(
             break
         (dropped,) = set(fits[-1].columns) - set(smaller.columns)
         fits.append(smaller)
-        steps.append(Step(dropped, problem.names[dropped], False, gain, None))
+        steps.append(PursuitStep(dropped, problem.names[dropped], False, gain, None))
 
     selected, models = fits[-1].columns, [fit.member for fit in fits]
     chosen = [problem.names[i] for i in selected]
@@ -121,7 +123,7 @@ def _positions(initial: Sequence[int | str], names: list[str]) -> list[int]:
 class _Search:
     """Fits of subsets of the candidates to one set of rows."""
 
-    def __init__(self, problem: Problem, rows: Statistics, settings: Settings) -> None:
+    def __init__(self, problem: DualProblem, rows: Statistics, settings: Settings) -> None:
         self.problem, self.rows, self.settings = problem, rows, settings
         self.is_simulated = settings.method == "monte_carlo"
         self.skipped: dict[str, str] = {}

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from conjugacy.maximum_entropy.dual import Point
+from conjugacy.maximum_entropy.dual import DualPoint
 from conjugacy.maximum_entropy.table import FeatureTable
 
 
-def iterative_scaling(table: FeatureTable) -> Iterator[Point]:
+def iterative_scaling(table: FeatureTable) -> Iterator[DualPoint]:
     """Multiply each state's mass by the ratios of target to model moments, raised to its shares.
 
     The method needs statistics that are never negative and have the same sum in every state. So

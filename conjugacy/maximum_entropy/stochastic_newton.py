@@ -9,7 +9,7 @@ from scipy import linalg, special
 from conjugacy.errors import BoundaryError
 from conjugacy.families.arrays import Array
 from conjugacy.maximum_entropy.conflicts import ConflictError, conflict, describe
-from conjugacy.maximum_entropy.dual import Point, Settings, Trace, UnfinishedError
+from conjugacy.maximum_entropy.dual import DualPoint, Settings, Trace, UnfinishedError
 from conjugacy.maximum_entropy.faces import solve_on_face
 from conjugacy.maximum_entropy.interactions import Interactions
 from conjugacy.maximum_entropy.simulation import CHAINS, Batch, Simulator, standard_error
@@ -63,7 +63,7 @@ def match_by_simulation(
             simulator = Simulator(interactions, rng)
         batch = simulator.batch(natural, draws, thinning)
         gradient = batch.mean - targets
-        trace.record(Point(natural, np.nan, gradient))
+        trace.record(DualPoint(natural, np.nan, gradient))
         covariance = batch.covariance(covariance_size(k))
         # A statistic that these draws never saw vary is given the spread of a rare event.
         unit = np.abs(interactions.values).max() ** np.array(list(map(len, interactions.terms)))

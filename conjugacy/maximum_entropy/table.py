@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from conjugacy.families.arrays import Array, quiet
-from conjugacy.maximum_entropy.dual import Point
+from conjugacy.maximum_entropy.dual import DualPoint
 from conjugacy.numerics.resources import available_cores, one_blas_thread, thread_map
 
 BLOCK = 2**16  # entries that stay in the cache while they are scaled and multiplied
@@ -79,7 +79,7 @@ class FeatureTable:
             return [read(self.features, pieces[0])]
         return _over_threads(quiet(lambda rows: read(self.features[rows], rows)), pieces)
 
-    def _sum_of_blocks(self, read: Callable[[Array], Array], point: Point) -> Array:
+    def _sum_of_blocks(self, read: Callable[[Array], Array], point: DualPoint) -> Array:
         """The sum of `read` over blocks of √p(x) (t(x) - E t), for a dense table."""
         roots, mean = np.sqrt(self.probabilities(point)), point.gradient + self.shift
         length = max(BLOCK // max(len(mean), 1), 256)
@@ -96,7 +96,7 @@ class FeatureTable:
             return sum(self._by_pieces(piece))
 
     @quiet
-    def dual(self, natural: Array) -> Point:
+    def dual(self, natural: Array) -> DualPoint:
         """The dual and its gradient."""
         scores = np.empty(len(self.log_base))
 
@@ -119,13 +119,13 @@ class FeatureTable:
         total, offset = shares @ totals, natural @ self.shift
         value = tops.max() + np.log(total) - offset
         scores -= offset
-        return Point(natural, value, shares @ sums / total - self.shift, scores)
+        return DualPoint(natural, value, shares @ sums / total - self.shift, scores)
 
-    def probabilities(self, point: Point) -> Array:
+    def probabilities(self, point: DualPoint) -> Array:
         masses = np.exp(point.scores + self.log_base - point.value)
         return masses / masses.sum()
 
-    def covariance(self, point: Point) -> Array:
+    def covariance(self, point: DualPoint) -> Array:
         """Cov t(x), the dual's Hessian: (k, k)."""
         mean = point.gradient + self.shift
         if self.is_sparse:
@@ -135,7 +135,7 @@ class FeatureTable:
         covariance = self._sum_of_blocks(lambda scaled: scaled.T @ scaled, point)
         return _without_constants(covariance, np.square(1e-13 * mean))
 
-    def sampled_covariance(self, point: Point, size: int) -> Array:
+    def sampled_covariance(self, point: DualPoint, size: int) -> Array:
         """An estimate of `covariance` from a systematic sample of the states."""
         levels = (np.arange(size) + 0.5) / size
         rows = np.cumsum(self.probabilities(point)).searchsorted(levels)
@@ -150,7 +150,7 @@ class FeatureTable:
             / size
         )
 
-    def variances(self, point: Point) -> Array:
+    def variances(self, point: DualPoint) -> Array:
         """The diagonal of `covariance`."""
         if not self.is_sparse:
             return self._sum_of_blocks(lambda scaled: np.square(scaled).sum(axis=0), point)

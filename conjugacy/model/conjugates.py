@@ -13,7 +13,7 @@ from conjugacy import families
 from conjugacy.algebra import steps
 from conjugacy.algebra.steps import Step
 from conjugacy.families import Law
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.numerics import matrices
 
 type Chain = tuple[Step, ...]
@@ -99,22 +99,20 @@ def _wishart(inverted: bool) -> Conjugate:
 
 
 _BY_SUPPORT = {
-    Support.UNIT: [Conjugate("Beta", families.Beta, (LOG, (steps.COMPLEMENT, steps.LOG)), _beta)],
-    Support.SIMPLEX: [Conjugate("Dirichlet", families.Dirichlet, (LOG,), _dirichlet, core=1)],
-    Support.POSITIVE: [Conjugate("Pareto", families.Pareto, (LOG,), _pareto, floored=True)],
-    Support.CIRCLE: [
+    Space.UNIT: [Conjugate("Beta", families.Beta, (LOG, (steps.COMPLEMENT, steps.LOG)), _beta)],
+    Space.SIMPLEX: [Conjugate("Dirichlet", families.Dirichlet, (LOG,), _dirichlet, core=1)],
+    Space.POSITIVE: [Conjugate("Pareto", families.Pareto, (LOG,), _pareto, floored=True)],
+    Space.CIRCLE: [
         Conjugate("VonMises", families.VonMises, ((steps.COS,), (steps.SIN,)), _von_mises)
     ],
-    Support.MATRIX: [_wishart(inverted=False), _wishart(inverted=True)],
+    Space.MATRIX: [_wishart(inverted=False), _wishart(inverted=True)],
 }
 
 
-def conjugate_for(
-    support: Support, statistics: Collection[Chain], floored: bool
-) -> Conjugate | None:
+def conjugate_for(support: Space, statistics: Collection[Chain], floored: bool) -> Conjugate | None:
     """The family on the support that has all these statistics, if there is one."""
     candidates = _BY_SUPPORT.get(support, [])
-    if support == Support.POSITIVE:
+    if support == Space.POSITIVE:
         exponents = filter(None, map(steps.exponent_of, statistics))
         candidates = [*candidates, _gamma(next(exponents, 1.0))]
     for family in candidates:

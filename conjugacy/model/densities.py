@@ -25,7 +25,7 @@ from conjugacy.algebra.expressions import (
 )
 from conjugacy.algebra.steps import Domain
 from conjugacy.model import ranges
-from conjugacy.model.factors import Argument, Piece, Precision, Quadratic, Support
+from conjugacy.model.factors import Argument, Piece, Precision, Quadratic, Space
 from conjugacy.model.ranges import COUNT, FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
 from conjugacy.numerics import matrices
 
@@ -39,7 +39,7 @@ class Density:
     """`arguments` gives the range of the value and of each parameter, with any core axes."""
 
     name: str
-    support: Support
+    support: Space
     arguments: dict[str, tuple[Range | None, int]]
     define: Callable[..., Piece | None]
 
@@ -50,7 +50,7 @@ class Density:
                 expressions, self.arguments.items(), strict=True
             )
         )
-        if self.support == Support.DISCRETE and expressions[0].unknowns:
+        if self.support == Space.DISCRETE and expressions[0].unknowns:
             return None
         piece = self.define(*(argument.expression for argument in arguments), **options)
         return piece and replace(piece, arguments=arguments + piece.arguments)
@@ -67,7 +67,7 @@ def _confined(expression: E, allowed: Range | None) -> E:
 
 
 def density(
-    name: str, support: Support, **arguments: Range | tuple[Range | None, int] | None
+    name: str, support: Space, **arguments: Range | tuple[Range | None, int] | None
 ) -> Callable[[Callable[..., Piece | None]], Density]:
     described = {key: a if isinstance(a, tuple) else (a, 0) for key, a in arguments.items()}
     return lambda define: Density(name, support, described, define)
@@ -138,22 +138,22 @@ def _log_factorial(n: E) -> E:
     return gammaln(call(lambda n: n + 1, "a sum", n))
 
 
-@density("Flat", Support.REAL, x=FINITE)
+@density("Flat", Space.REAL, x=FINITE)
 def flat(x: E) -> Piece:
     return Piece()
 
 
-@density("HalfFlat", Support.POSITIVE, x=POSITIVE)
+@density("HalfFlat", Space.POSITIVE, x=POSITIVE)
 def half_flat(x: E) -> Piece:
     return Piece()
 
 
-@density("Bernoulli", Support.DISCRETE, x=ranges.BINARY, p=PROBABILITY)
+@density("Bernoulli", Space.DISCRETE, x=ranges.BINARY, p=PROBABILITY)
 def bernoulli(x: E, p: E) -> Piece:
     return Piece(x * log(p) + x.apply(steps.COMPLEMENT) * log1m(p))
 
 
-@density("Binomial", Support.DISCRETE, x=COUNT, n=COUNT, p=PROBABILITY)
+@density("Binomial", Space.DISCRETE, x=COUNT, n=COUNT, p=PROBABILITY)
 def binomial(x: E, n: E, p: E) -> Piece | None:
     if n.unknowns:
         return None
@@ -162,22 +162,22 @@ def binomial(x: E, n: E, p: E) -> Piece | None:
     return Piece(ways + x * log(p) + (n - x) * log1m(p), checks=checks)
 
 
-@density("Geometric", Support.DISCRETE, x=ranges.TRIALS, p=PROBABILITY)
+@density("Geometric", Space.DISCRETE, x=ranges.TRIALS, p=PROBABILITY)
 def geometric(x: E, p: E) -> Piece:
     return Piece(log(p) + (x - 1) * log1m(p))
 
 
-@density("NegativeBinomial", Support.DISCRETE, x=COUNT, n=POSITIVE, p=PROBABILITY)
+@density("NegativeBinomial", Space.DISCRETE, x=COUNT, n=POSITIVE, p=PROBABILITY)
 def negative_binomial(x: E, n: E, p: E) -> Piece:
     return Piece(gammaln(x + n) - gammaln(n) - _log_factorial(x) + n * log(p) + x * log1m(p))
 
 
-@density("Poisson", Support.DISCRETE, x=COUNT, mu=NON_NEGATIVE)
+@density("Poisson", Space.DISCRETE, x=COUNT, mu=NON_NEGATIVE)
 def poisson(x: E, mu: E) -> Piece:
     return Piece(x * log(mu) - mu - _log_factorial(x))
 
 
-@density("Categorical", Support.DISCRETE, x=COUNT, p=(NON_NEGATIVE, 1))
+@density("Categorical", Space.DISCRETE, x=COUNT, p=(NON_NEGATIVE, 1))
 def categorical(x: Known, p: E) -> Piece:
     def chosen(data: Data, array: np.ndarray) -> np.ndarray:
         rows = np.indices(array.shape[:-2], sparse=True)
@@ -187,7 +187,7 @@ def categorical(x: Known, p: E) -> Piece:
     return _over_categories(move(chosen, [log(p)]), p, in_range)
 
 
-@density("Multinomial", Support.DISCRETE, x=(COUNT, 1), n=COUNT, p=(NON_NEGATIVE, 1))
+@density("Multinomial", Space.DISCRETE, x=(COUNT, 1), n=COUNT, p=(NON_NEGATIVE, 1))
 def multinomial(x: E, n: E, p: E) -> Piece | None:
     if n.unknowns:
         return None
@@ -196,24 +196,24 @@ def multinomial(x: E, n: E, p: E) -> Piece | None:
     return _over_categories(ways + total(x * log(p)), p, adds_up)
 
 
-@density("Beta", Support.UNIT, x=ranges.FRACTION, alpha=POSITIVE, beta=POSITIVE)
+@density("Beta", Space.UNIT, x=ranges.FRACTION, alpha=POSITIVE, beta=POSITIVE)
 def beta(x: E, alpha: E, beta: E) -> Piece:
     normalizer = gammaln(alpha + beta) - gammaln(alpha) - gammaln(beta)
     return Piece(normalizer + (alpha - 1) * log(x) + (beta - 1) * log1m(x))
 
 
-@density("Dirichlet", Support.SIMPLEX, x=(ranges.FRACTION, 1), a=(POSITIVE, 1))
+@density("Dirichlet", Space.SIMPLEX, x=(ranges.FRACTION, 1), a=(POSITIVE, 1))
 def dirichlet(x: E, a: E) -> Piece:
     checks = () if x.unknowns else (_sums_to_one(x, ""),)
     return Piece(gammaln(total(a)) - total(gammaln(a)) + total((a - 1) * log(x)), checks=checks)
 
 
-@density("Gamma", Support.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
+@density("Gamma", Space.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
 def gamma(x: E, alpha: E, beta: E) -> Piece:
     return Piece(alpha * log(beta) - gammaln(alpha) + (alpha - 1) * log(x) - beta * x)
 
 
-@density("InverseGamma", Support.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
+@density("InverseGamma", Space.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
 def inverse_gamma(x: E, alpha: E, beta: E) -> Piece:
     return Piece(alpha * log(beta) - gammaln(alpha) - (alpha + 1) * log(x) - beta / x)
 
@@ -229,12 +229,12 @@ def _survival(x: E, log_hazard: E, cumulative_hazard: E, upper: Known | None) ->
     return replace(piece, arguments=(Argument("upper", upper, None),))
 
 
-@density("Exponential", Support.POSITIVE, x=NON_NEGATIVE, lam=POSITIVE)
+@density("Exponential", Space.POSITIVE, x=NON_NEGATIVE, lam=POSITIVE)
 def exponential(x: E, lam: E, upper: Known | None = None) -> Piece | None:
     return _survival(x, log(lam), lam * x, upper)
 
 
-@density("Weibull", Support.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
+@density("Weibull", Space.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
 def weibull(x: E, alpha: E, beta: E, upper: Known | None = None) -> Piece | None:
     shape = literal(alpha)
     ratio = x / beta
@@ -242,7 +242,7 @@ def weibull(x: E, alpha: E, beta: E, upper: Known | None = None) -> Piece | None
     return _survival(x, log(alpha) + (alpha - 1) * log(x) - alpha * log(beta), hazard, upper)
 
 
-@density("Pareto", Support.POSITIVE, x=POSITIVE, alpha=POSITIVE, m=POSITIVE)
+@density("Pareto", Space.POSITIVE, x=POSITIVE, alpha=POSITIVE, m=POSITIVE)
 def pareto(x: E, alpha: E, m: E) -> Piece | None:
     if not isinstance(m, Known):
         return None
@@ -252,7 +252,7 @@ def pareto(x: E, alpha: E, m: E) -> Piece | None:
     return Piece(log_density, checks=(_holds(np.greater_equal, "at least m", x, m),))
 
 
-@density("Uniform", Support.OTHER, x=FINITE, lower=FINITE, upper=FINITE)
+@density("Uniform", Space.OTHER, x=FINITE, lower=FINITE, upper=FINITE)
 def uniform(x: E, lower: E, upper: E) -> Piece | None:
     if literal(lower) != 0:
         return None
@@ -268,7 +268,7 @@ def uniform(x: E, lower: E, upper: E) -> Piece | None:
     return Piece(-log_width, floor=(upper, x), checks=checks)
 
 
-@density("Laplace", Support.REAL, x=FINITE, mu=FINITE, b=POSITIVE)
+@density("Laplace", Space.REAL, x=FINITE, mu=FINITE, b=POSITIVE)
 def laplace(x: E, mu: E, b: E) -> Piece:
     return Piece(-log(b) - np.log(2) - (x - mu).apply(steps.ABS) / b)
 
@@ -277,23 +277,23 @@ def _gaussian(residual: E, sigma: E, extra: E | float = 0.0) -> Piece:
     return Piece(-log(sigma) - LOG_ROOT_2PI + extra, Quadratic(residual, sigma**-2.0))
 
 
-@density("Normal", Support.REAL, x=FINITE, mu=FINITE, sigma=POSITIVE)
+@density("Normal", Space.REAL, x=FINITE, mu=FINITE, sigma=POSITIVE)
 def normal(x: E, mu: E, sigma: E) -> Piece:
     # The sign is chosen so that a design matrix is never copied to negate it.
     return _gaussian(mu - x, sigma)
 
 
-@density("LogNormal", Support.POSITIVE, x=POSITIVE, mu=FINITE, sigma=POSITIVE)
+@density("LogNormal", Space.POSITIVE, x=POSITIVE, mu=FINITE, sigma=POSITIVE)
 def log_normal(x: E, mu: E, sigma: E) -> Piece:
     return _gaussian(mu - log(x), sigma, -log(x))
 
 
-@density("HalfNormal", Support.POSITIVE, x=NON_NEGATIVE, sigma=POSITIVE)
+@density("HalfNormal", Space.POSITIVE, x=NON_NEGATIVE, sigma=POSITIVE)
 def half_normal(x: E, sigma: E) -> Piece:
     return Piece(np.log(2) - LOG_ROOT_2PI + -log(sigma) - 0.5 * x**2.0 * sigma**-2.0)
 
 
-@density("ZeroSumNormal", Support.REAL, x=FINITE, sigma=POSITIVE)
+@density("ZeroSumNormal", Space.REAL, x=FINITE, sigma=POSITIVE)
 def zero_sum_normal(x: E, sigma: E, axes: int) -> Piece | None:
     if not x.unknowns:
         return None
@@ -301,7 +301,7 @@ def zero_sum_normal(x: E, sigma: E, axes: int) -> Piece | None:
     return Piece(-freedom * (log(sigma) + LOG_ROOT_2PI), Quadratic(x, sigma**-2.0))
 
 
-@density("VonMises", Support.CIRCLE, x=ranges.ANGLE, mu=FINITE, kappa=POSITIVE)
+@density("VonMises", Space.CIRCLE, x=ranges.ANGLE, mu=FINITE, kappa=POSITIVE)
 def von_mises(x: E, mu: E, kappa: E) -> Piece:
     cosine = x.apply(steps.COS) * mu.apply(steps.COS) + x.apply(steps.SIN) * mu.apply(steps.SIN)
     return Piece(kappa * cosine - kappa.apply(steps.LOG_BESSEL) - 2 * LOG_ROOT_2PI)
@@ -316,7 +316,7 @@ def log_determinant(matrix: E) -> E:
     return call(steps.LOG_DETERMINANT.function, "logdet", matrix)
 
 
-@density("MvNormal", Support.REAL, x=(FINITE, 1), mu=(FINITE, 1), scale=POSITIVE)
+@density("MvNormal", Space.REAL, x=(FINITE, 1), mu=(FINITE, 1), scale=POSITIVE)
 def mv_normal(
     x: E, mu: E, scale: E, matrix: Known | Atom, inverted: bool, choose: Callable[[E], E]
 ) -> Piece:
@@ -351,13 +351,13 @@ def _wishart(x: E, nu: E, rate: E, inverted: bool) -> Piece | None:
     )
 
 
-@density("Wishart", Support.MATRIX, x=(FINITE, 2), nu=POSITIVE, V=(FINITE, 2))
+@density("Wishart", Space.MATRIX, x=(FINITE, 2), nu=POSITIVE, V=(FINITE, 2))
 def wishart(x: E, nu: E, scale_cholesky: E) -> Piece | None:
     rate = matrices.on_points(lambda root: matrices.inverse(root @ root.mT))
     return _wishart(x, nu, call(rate, "inv", scale_cholesky), inverted=False)
 
 
-@density("InverseWishart", Support.MATRIX, x=(FINITE, 2), nu=POSITIVE, Psi=(FINITE, 2))
+@density("InverseWishart", Space.MATRIX, x=(FINITE, 2), nu=POSITIVE, Psi=(FINITE, 2))
 def inverse_wishart(x: E, nu: E, scale: E) -> Piece | None:
     return _wishart(x, nu, scale, inverted=True)
 

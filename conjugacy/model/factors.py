@@ -23,7 +23,7 @@ from conjugacy.model.ranges import FINITE, NON_NEGATIVE, Range, require
 TALLIED_ROWS = 1 << 14  # fewer take no longer one by one
 
 
-class Support(Enum):
+class Space(Enum):
     REAL = "real"
     POSITIVE = "positive"
     UNIT = "unit interval"
@@ -39,7 +39,7 @@ class Variable:
     """A free variable. `restriction` names a transform that changes its support."""
 
     name: str
-    support: Support
+    support: Space
     domain: Domain
     ndim: int
     restriction: str | None = None

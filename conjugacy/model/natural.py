@@ -23,7 +23,7 @@ from conjugacy.families.quadrature import MAX_DIMENSION
 from conjugacy.model import ranges
 from conjugacy.model.conjugates import Chain, Conjugate
 from conjugacy.model.densities import pick, total
-from conjugacy.model.factors import Argument, Piece, Support
+from conjugacy.model.factors import Argument, Piece, Space
 
 type Array = np.ndarray
 
@@ -248,13 +248,13 @@ def _lambdas(family: Family, linear: Array, partition: Array, *_: Array) -> tupl
     )
 
 
-def natural_conjugate(support: Support, statistics: Collection[Chain]) -> Conjugate | None:
+def natural_conjugate(support: Space, statistics: Collection[Chain]) -> Conjugate | None:
     """The generic conjugate law, under its own prior or a flat one."""
     keys = {chain[0].name: chain[0].parameter for chain in statistics if len(chain) == 1}
     prior, family = keys.get("log_base"), keys.get("log_partition")
     if isinstance(prior, Prior):
         chains = ((), (log_partition(prior.family),), (_log_base(prior),))
-    elif support == Support.REAL and isinstance(family, Family):
+    elif support == Space.REAL and isinstance(family, Family):
         prior, chains = Prior(family), ((), (log_partition(family),))  # type: ignore[assignment]
     else:
         return None

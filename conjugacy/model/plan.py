@@ -8,7 +8,7 @@ from conjugacy.algebra.expressions import Atom, Monomial, Unknown
 from conjugacy.algebra.steps import Step
 from conjugacy.errors import NotConjugateError
 from conjugacy.model.conjugates import Conjugate, conjugate_for
-from conjugacy.model.factors import Factor, Quadratic, Support, Variable
+from conjugacy.model.factors import Factor, Quadratic, Space, Variable
 from conjugacy.model.natural import natural_conjugate
 
 MIXED_STATISTICS = ": no family has them all"
@@ -119,11 +119,11 @@ def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
     """The variable's family given all others: None for Gaussian, or why it has none."""
     if variable.restriction:
         return f"its {variable.restriction} transform restricts its support"
-    if variable.support == Support.DISCRETE:
+    if variable.support == Space.DISCRETE:
         return "it is discrete"
     if usage.obstacle:
         return usage.obstacle
-    if variable.support == Support.REAL and not usage.statistics and not usage.floored:
+    if variable.support == Space.REAL and not usage.statistics and not usage.floored:
         return None
     if usage.in_residual is None:
         found = conjugate_for(variable.support, usage.statistics.keys(), usage.floored)

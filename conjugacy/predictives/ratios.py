@@ -13,7 +13,7 @@ from scipy import sparse
 
 from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Points
-from conjugacy.blocks.atoms import Table
+from conjugacy.blocks.atoms import AtomTable
 from conjugacy.blocks.conjugate import ConjugateBlock
 from conjugacy.errors import NotConjugateError
 from conjugacy.model.natural import NaturalConjugate
@@ -53,7 +53,7 @@ class Messages:
         return np.bincount(self.row, np.where(self.ids == 0, self.value, 0), self.count)
 
 
-def flat_coefficients(block: ConjugateBlock, table: Table) -> np.ndarray:
+def flat_coefficients(block: ConjugateBlock, table: AtomTable) -> np.ndarray:
     """(elements, slots): all the statistics' coefficients side by side, and then any floor."""
     parts = block.coefficients(Points(table.data, {}), 1)
     widths = [*map(prod, block.events), 1]
@@ -82,7 +82,7 @@ class Touches:
     """The pairs of a row and an element of one block, and the row's message to each."""
 
     def __init__(
-        self, block: ConjugateBlock, table: Table, messages: Messages, floors: Messages | None
+        self, block: ConjugateBlock, table: AtomTable, messages: Messages, floors: Messages | None
     ) -> None:
         self.block, self.table, self.count = block, table, messages.count
         self.base = flat_coefficients(block, table)
@@ -123,7 +123,7 @@ class Touches:
         lost = (abs(left) < CANCELLED * abs(base)) & diagonal & ~first
         return left, self.row[self.sent.row[lost]]
 
-    def excluded(self, others: ConjugateBlock, table: Table) -> np.ndarray:
+    def excluded(self, others: ConjugateBlock, table: AtomTable) -> np.ndarray:
         """The coefficients without each row, with no cancellation. `others` has none of them."""
         size, place, sent = self.base.size, self.place, self.sent.data
         rest = flat_coefficients(others, table).ravel()[place]

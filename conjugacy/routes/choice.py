@@ -13,7 +13,7 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import Bounds, discrete_bounds, settings_within
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.labels.mixtures import find_mixtures
-from conjugacy.model.factors import Factor, Support
+from conjugacy.model.factors import Factor, Space
 from conjugacy.model.plan import Plan, make_plan
 from conjugacy.routes.runs import dimension_of, listed
 
@@ -114,7 +114,7 @@ def _choose_by_factors(data: Binding, integrate: Collection[str] | None) -> Stra
             raise
         return Strategy(Method.PYMC, str(error))
     plan = make_plan(structure.variables, structure.factors, () if integrate else None)
-    discrete = [n for n in plan.remainder if structure.variables[n].support == Support.DISCRETE]
+    discrete = [n for n in plan.remainder if structure.variables[n].support == Space.DISCRETE]
     enumerated = _enumerable(data, discrete)
     if discrete and not isinstance(enumerated, str):
         enumerated = _too_many_rows(data, enumerated, MAX_ENUMERATED_ROWS) or enumerated

@@ -16,10 +16,10 @@ from conjugacy.labels.conditionals import Conditionals, GivenLabels
 from conjugacy.labels.emissions.likelihood import Likelihood, Summarised, select
 from conjugacy.labels.independence import sample_independently
 from conjugacy.labels.population import sample_population
-from conjugacy.labels.result import Draws
+from conjugacy.labels.result import MixtureDraws
 from conjugacy.labels.starts import find_starts
 from conjugacy.labels.target import Parameters, Target
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.routes.progress import progress_bar
 from conjugacy.routes.runs import Request, Run, dimension_of, listed
 
@@ -89,7 +89,7 @@ def plan_mixture(
         return None
     parameters = Parameters.of(structure, mixture)
     for name in parameters.names:
-        discrete = structure.variables[name].support == Support.DISCRETE
+        discrete = structure.variables[name].support == Space.DISCRETE
         if discrete or graph.unknowns(graph.forward(name)) != {name}:
             return None
     likelihood, symmetry = likelihood_of(mixture), find_symmetry(mixture)
@@ -138,12 +138,12 @@ class _Drawn(dict[str, np.ndarray]):
         return self[name]
 
 
-def _draw_parameters(route: MixtureRoute, target: Target, request: Request) -> Draws:
+def _draw_parameters(route: MixtureRoute, target: Target, request: Request) -> MixtureDraws:
     shape, rng = (request.chains, request.draws), request.rng
     if not target.names:
         target.likelihood.memberships({}, 1)  # raises if some row is impossible
         evidence = target(np.empty((1, 0))).item(), 0.0
-        return Draws({}, shape, "", log_evidence=evidence)
+        return MixtureDraws({}, shape, "", log_evidence=evidence)
     conditionals = Conditionals(target, route.given)
     starts = find_starts(target, conditionals, request.initvals, rng)
     with progress_bar("Sampling", None, request.progressbar) as advance:
@@ -151,7 +151,7 @@ def _draw_parameters(route: MixtureRoute, target: Target, request: Request) -> D
         return found or sample_population(target, conditionals, starts, shape, rng, advance)
 
 
-def _as_run(route: MixtureRoute, target: Target, draws: Draws, normalised: bool) -> Run:
+def _as_run(route: MixtureRoute, target: Target, draws: MixtureDraws, normalised: bool) -> Run:
     attrs: dict[str, object] = {"method": "mixture", "relabelled": int(route.relabels)}
     if normalised and draws.log_evidence[0] is not None:
         attrs |= dict(zip(("log_evidence", "log_evidence_error"), draws.log_evidence, strict=True))

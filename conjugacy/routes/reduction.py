@@ -15,7 +15,7 @@ from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.model import ModelGraph
 from conjugacy.graph.reduced import reduced_model
 from conjugacy.graph.remainder import Remainder
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan, make_plan
 
 
@@ -26,7 +26,7 @@ def reducible_plan(structure: Factorization, integrate: Collection[str] | None =
     while True:
         needed = {name for child in plan.remainder for name in factors[child].unknowns}
         for factor in factors.values():
-            if any(variables[n].support == Support.DISCRETE for n in factor.unknowns):
+            if any(variables[n].support == Space.DISCRETE for n in factor.unknowns):
                 needed |= factor.unknowns if factor.name not in plan.forward else set()
         if not needed & set(plan.integrated):
             return plan
@@ -72,7 +72,7 @@ class Reduction:
         def density(values: dict[str, np.ndarray]) -> np.ndarray:
             count = max((value.shape[-1] for value in values.values()), default=1)
             for name, value in values.items():
-                if variables[name].support == Support.MATRIX:  # a step moves one triangle only
+                if variables[name].support == Space.MATRIX:  # a step moves one triangle only
                     values[name] = (value + value.swapaxes(-2, -3)) / 2
             total, error = collapsed.log_density(Points(data, values), count)
             return total - error

@@ -12,7 +12,7 @@ deviations and correlations, not as a packed Cholesky factor, with a funnel at e
 from conjugacy.sampler.adaptation import fit_proposal
 from conjugacy.sampler.chains import Chains, run_chains
 from conjugacy.sampler.density import LogDensity
-from conjugacy.sampler.integration import Quadrature, quadrature
+from conjugacy.sampler.integration import WeightedNodes, quadrature
 from conjugacy.sampler.modes import Mode, find_modes
 from conjugacy.sampler.population import run_population
 from conjugacy.sampler.proposal import Proposal
@@ -24,7 +24,7 @@ __all__ = [
     "Mode",
     "NoDecayError",
     "Proposal",
-    "Quadrature",
+    "WeightedNodes",
     "find_modes",
     "fit_proposal",
     "quadrature",

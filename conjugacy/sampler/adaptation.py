@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from conjugacy.sampler.bumps import EXPLORING, Mixture, with_floor
+from conjugacy.sampler.bumps import EXPLORING, Bumps, with_floor
 from conjugacy.sampler.component import Component
 from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.modes import Mode, as_starts, distinct, find_modes, search_modes
@@ -38,14 +38,14 @@ class Pilot:
 
     @classmethod
     def draw(
-        cls, log_density: LogDensity, mixture: Mixture, size: int, rng: np.random.Generator
+        cls, log_density: LogDensity, mixture: Bumps, size: int, rng: np.random.Generator
     ) -> "Pilot":
         explorer = replace(mixture, tails=EXPLORING)
         points = explorer.spread(size, rng)
         values = evaluate(log_density, points)
         return cls(points, values, values - explorer.logpdf(points))
 
-    def judge(self, mixture: Mixture) -> Quality:
+    def judge(self, mixture: Bumps) -> Quality:
         with np.errstate(invalid="ignore"):
             log_ratios = self.values - log_mean(self.log_weights) - mixture.logpdf(self.points)
         return judge(normalize(self.log_weights), log_ratios)
@@ -68,7 +68,7 @@ def fit_proposal(
         modes = search_modes(log_density, as_starts(starts), rng)
     if not modes:
         start = as_starts(starts)[:1]
-        blind = Mixture((Component.gaussian(start[0], np.eye(start.size)),), np.ones(1))
+        blind = Bumps((Component.gaussian(start[0], np.eye(start.size)),), np.ones(1))
         return Proposal(blind, judge(np.zeros(1), np.zeros(1)), [], start)
 
     mixture = _first_mixture(log_density, modes)
@@ -103,7 +103,7 @@ def fit_proposal(
     return _best(tried)
 
 
-def _freeze(mixture: Mixture, pilot: Pilot, modes: list[Mode], typical: np.ndarray) -> Proposal:
+def _freeze(mixture: Bumps, pilot: Pilot, modes: list[Mode], typical: np.ndarray) -> Proposal:
     quality = pilot.judge(mixture)
     if quality.ess_fraction < CLOSE_FIT:
         # A loose fit is looser still in tails that the pilot hardly saw, and chains stick there.
@@ -114,7 +114,7 @@ def _freeze(mixture: Mixture, pilot: Pilot, modes: list[Mode], typical: np.ndarr
     return Proposal(mixture, quality, modes, typical)
 
 
-def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Mixture:
+def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Bumps:
     """A component for each mode that matters, shaped by the density along its axes."""
     masses = np.array([mode.log_mass for mode in modes])
     kept = np.argsort(-masses)[:MAX_MODES]
@@ -126,7 +126,7 @@ def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Mixture:
         )
         for i, values in zip(kept, evaluate(log_density, np.array(probes)), strict=True)
     )
-    return Mixture(components, with_floor(softmax(masses[kept])))
+    return Bumps(components, with_floor(softmax(masses[kept])))
 
 
 def _is_far(point: np.ndarray, modes: list[Mode], distance: float) -> bool:
@@ -156,7 +156,7 @@ def _is_enough(tried: list[Proposal]) -> bool:
     return hopeless or (stagnant and (last.reliable or rounds > 6))
 
 
-def _improve(mixture: Mixture, pilots: list[Pilot], *, may_split: bool) -> Mixture:
+def _improve(mixture: Bumps, pilots: list[Pilot], *, may_split: bool) -> Bumps:
     """Refit to the recent rounds, each counted by its effective size."""
     least_size = 30 + 8 * mixture.dimension
     # Where a few points hold the weight, aim part of the way from the proposal to the target.

@@ -35,7 +35,7 @@ SAMPLING = Tails(joint=1 / 10, width=1.1, single=1 / 40, defence=1 / 128)
 
 
 @dataclass(frozen=True)
-class Mixture:
+class Bumps:
     """A normalised density on d dimensions that can be drawn from."""
 
     components: tuple[Component, ...]

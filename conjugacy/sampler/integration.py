@@ -15,13 +15,13 @@ from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.weights import log_mean, normalize
 
-MAX_DIMENSION = 3
+MAX_INTEGRATED_DIMENSION = 3
 REPLICATES = 8
 SIZES = (2**11, 2**13, 2**15)  # of each replicate
 LEVELS = np.linspace(0.05, 0.95, 19)
 
 
-class Quadrature(NamedTuple):
+class WeightedNodes(NamedTuple):
     """E[f] is `weights @ f(nodes)`."""
 
     nodes: np.ndarray  # (n, d)
@@ -32,16 +32,17 @@ class Quadrature(NamedTuple):
 
 def quadrature(
     log_density: LogDensity, proposal: Proposal, *, tolerance: float = 1e-3
-) -> Quadrature:
+) -> WeightedNodes:
     """Nodes for the target, refined until `error` meets the tolerance or they are too many.
 
     The error is the scatter of independently scrambled replicates. Their seed is fixed, so the
     same proposal always gives the same answer.
     """
     mixture = replace(proposal.mixture, tails=EXPLORING)
-    if mixture.dimension > MAX_DIMENSION:
+    if mixture.dimension > MAX_INTEGRATED_DIMENSION:
         raise InvalidInputError(
-            f"Quadrature takes at most {MAX_DIMENSION} dimensions, not {mixture.dimension}."
+            f"Quadrature takes at most {MAX_INTEGRATED_DIMENSION} dimensions, "
+            f"not {mixture.dimension}."
         )
     rng = np.random.default_rng(0)
     for size in SIZES:
@@ -55,7 +56,7 @@ def quadrature(
             break
     held = weights > 0
     nodes = nodes.reshape(-1, mixture.dimension)
-    return Quadrature(nodes[held], weights[held], log_mean(log_weights.ravel()), error)
+    return WeightedNodes(nodes[held], weights[held], log_mean(log_weights.ravel()), error)
 
 
 def _error(nodes: np.ndarray, weights: np.ndarray) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from conjugacy.sampler.bumps import EXPLORING, Mixture
+from conjugacy.sampler.bumps import EXPLORING, Bumps
 from conjugacy.sampler.chains import Chains
 from conjugacy.sampler.component import Component
 from conjugacy.sampler.density import LogDensity, evaluate
@@ -62,7 +62,7 @@ class Walkers:
     points: np.ndarray
     values: np.ndarray
     frame: Component
-    jumps: Mixture
+    jumps: Bumps
     rng: np.random.Generator
     stride: float = 0.4
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conjugacy.sampler.bumps import Mixture
+from conjugacy.sampler.bumps import Bumps
 from conjugacy.sampler.modes import Mode
 from conjugacy.sampler.weights import Quality
 
@@ -13,7 +13,7 @@ from conjugacy.sampler.weights import Quality
 class Proposal:
     """A density close to the target, with heavier tails."""
 
-    mixture: Mixture
+    mixture: Bumps
     quality: Quality
     modes: list[Mode]
     typical: np.ndarray  # (n, d); pilot points resampled by weight, from which chains start

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu, spsolve_triangular
 
-from conjugacy.blocks.gaussian.rows import Columns, Rows
+from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
 from conjugacy.errors import ImproperError
 from conjugacy.numerics.elimination import Fill, fill_reducing_order, solve_norms
 from conjugacy.numerics.resources import require_memory
@@ -61,7 +61,7 @@ def _residual_directions(lower: sparse.csc_array, bad: np.ndarray) -> sparse.csc
     return sparse.eye_array(size, format="csc") + sparse.hstack(directions) @ spread
 
 
-def ordered_basis(rows: Rows, columns: Columns) -> sparse.csc_array:
+def ordered_basis(rows: ResidualRows, columns: BlockColumns) -> sparse.csc_array:
     """The columns' basis, in an order that keeps the factor sparse. Refuses if none does."""
     pattern = gram(rows.pattern() @ abs(columns.basis))
     order = fill_reducing_order(pattern)
@@ -71,7 +71,7 @@ def ordered_basis(rows: Rows, columns: Columns) -> sparse.csc_array:
 
 
 @dataclass(frozen=True)
-class Solution:
+class BlockSolution:
     """x = mean + basis @ u, where u has precision L D Lᵀ.
 
     `log_volume` is that of the basis, and `residual` is A mean + b.
@@ -85,8 +85,8 @@ class Solution:
 
     @classmethod
     def of(
-        cls, augmented: sparse.csr_array, basis: sparse.csc_array, columns: Columns
-    ) -> "Solution":
+        cls, augmented: sparse.csr_array, basis: sparse.csc_array, columns: BlockColumns
+    ) -> "BlockSolution":
         design, offset = augmented[:, :-1], augmented[:, [-1]].toarray()[:, 0]
         log_volume, original, pristine = columns.log_volume, _lengths(design), basis
         for _ in range(PASSES):
@@ -134,7 +134,9 @@ class Solution:
         return self.basis @ self.factors.solve(self.factors.L @ noise)
 
 
-def _unidentified(direction: sparse.sparray, lengths: np.ndarray, columns: Columns) -> Exception:
+def _unidentified(
+    direction: sparse.sparray, lengths: np.ndarray, columns: BlockColumns
+) -> Exception:
     share = np.abs(direction.toarray()[:, 0]) * np.where(lengths > 0, lengths, 1)
     involved = np.flatnonzero(share > 1e-3 * share.max())
     names = ", ".join(repr(columns.label(column)) for column in involved[:6])

@@ -12,11 +12,11 @@ from conjugacy.algebra import steps
 from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Atom, Points, Unknown
 from conjugacy.algebra.statistics import stack_ids
-from conjugacy.blocks.atoms import Monomials, Quadratics, Table, split_off
+from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics, split_off
 from conjugacy.model.factors import Variable
 
 
-class Columns:
+class BlockColumns:
     """The block's variables, flattened end to end.
 
     Their values are `basis` times free coordinates. That is the identity, but for a zero-sum axis,
@@ -47,7 +47,7 @@ class Columns:
         )
         return basis
 
-    def places(self, table: Table) -> np.ndarray:
+    def places(self, table: AtomTable) -> np.ndarray:
         """The column of each id, or -1."""
         atoms = [Atom(Unknown(name)) for name in self.shapes]
         for atom in atoms:
@@ -74,7 +74,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ResidualRows:
     """Row i of [A b] is Σ multiplier[piece] × entries[piece], over the pieces with row[piece] = i.
 
     A multiplier is √weight × a monomial of the remainder.
@@ -90,8 +90,8 @@ class Rows:
 
     @classmethod
     def of(
-        cls, table: Table, columns: Columns, parts: Sequence[Quadratics], whiten: bool
-    ) -> "Rows":
+        cls, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics], whiten: bool
+    ) -> "ResidualRows":
         """With `whiten`, vectors are multiplied by their matrices' roots. Without, left alone."""
         roots = [
             table.span(part.matrices.then(steps.ROOT)).start if part.matrices and whiten else None

@@ -14,10 +14,10 @@ from conjugacy import families
 from conjugacy.algebra import steps
 from conjugacy.algebra.expressions import Atom, Points
 from conjugacy.algebra.statistics import Linear, stack_ids
-from conjugacy.blocks.atoms import Monomials, Quadratics, Table
+from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics
 from conjugacy.blocks.conjugate import weight_ids
-from conjugacy.blocks.gaussian.least_squares import Solution, ordered_basis
-from conjugacy.blocks.gaussian.rows import Columns, Rows
+from conjugacy.blocks.gaussian.least_squares import BlockSolution, ordered_basis
+from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
 from conjugacy.errors import NotConjugateError
 from conjugacy.families import Law
 from conjugacy.numerics import matrices
@@ -26,7 +26,7 @@ ROUNDING = 4 * np.finfo(float).eps
 NORMAL_DEGREES = 1e30  # a Student-t with these is the Normal, to rounding error
 
 
-def row_owners(table: Table, part: Quadratics) -> np.ndarray:
+def row_owners(table: AtomTable, part: Quadratics) -> np.ndarray:
     """For each component of each row, the id of its weight or of its own diagonal element."""
     d = part.components
     ids = weight_ids(table, part).max(1, initial=0)
@@ -51,12 +51,14 @@ class Spread:
 class ScaledGaussian:
     """`message` is the log of the integral over the block, in the statistics of the scales."""
 
-    def __init__(self, table: Table, columns: Columns, parts: Sequence[Quadratics]) -> None:
+    def __init__(
+        self, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics]
+    ) -> None:
         self.table, self.columns = table, columns
         owners = np.concatenate([np.empty(0, int), *(row_owners(table, part) for part in parts)])
-        rows = Rows.of(table, columns, parts, whiten=False)
+        rows = ResidualRows.of(table, columns, parts, whiten=False)
         augmented = rows.at(np.ones(len(rows.pairs)))
-        self.solution = Solution.of(augmented, ordered_basis(rows, columns), columns)
+        self.solution = BlockSolution.of(augmented, ordered_basis(rows, columns), columns)
         design = augmented[:, :-1].tocoo()
         self.owner = np.zeros(columns.size, np.int64)
         self.owner[design.col] = owners[design.row]

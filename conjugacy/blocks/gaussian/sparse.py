@@ -8,9 +8,9 @@ from scipy.sparse.linalg import splu
 
 from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Points
-from conjugacy.blocks.atoms import Quadratics, Table
-from conjugacy.blocks.gaussian.least_squares import Solution, gram, ordered_basis
-from conjugacy.blocks.gaussian.rows import Columns, Rows
+from conjugacy.blocks.atoms import AtomTable, Quadratics
+from conjugacy.blocks.gaussian.least_squares import BlockSolution, gram, ordered_basis
+from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
 from conjugacy.numerics.elimination import Fill
 
 EPSILON = np.finfo(float).eps
@@ -19,15 +19,17 @@ EPSILON = np.finfo(float).eps
 class GaussianBlock:
     """Works in the coordinates that solve the block at a pilot point, about that solution."""
 
-    def __init__(self, table: Table, columns: Columns, parts: Sequence[Quadratics]) -> None:
+    def __init__(
+        self, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics]
+    ) -> None:
         self.columns = columns
-        self.rows = Rows.of(table, columns, parts, whiten=True)
+        self.rows = ResidualRows.of(table, columns, parts, whiten=True)
         self._basis = ordered_basis(self.rows, columns)
 
-    def solve(self, points: Points) -> Solution:
+    def solve(self, points: Points) -> BlockSolution:
         """At the only point."""
         multipliers = self.rows.multipliers(points, 1)[:, 0]
-        return Solution.of(self.rows.at(multipliers), self._basis, self.columns)
+        return BlockSolution.of(self.rows.at(multipliers), self._basis, self.columns)
 
     def set_pilot(self, points: Points) -> None:
         rows, pilot = self.rows, self.solve(points)

@@ -9,7 +9,7 @@ from scipy import special
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.families.custom.measure import Measure, Rule, Terms, exponents, usable
-from conjugacy.families.quadrature import MAX_DIMENSION, Grid, Marginal, integrate
+from conjugacy.families.quadrature import MAX_DIMENSION, AxisMarginal, Grid, integrate
 from conjugacy.families.support import Interval
 
 LINE_EDGES = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.25, 2.5, 3, 3.5, 4, 5, 6, 8, 11, 16)
@@ -73,7 +73,7 @@ class Axis:
 class AxisLaw:
     """The `cdf` and `ppf` of x, from those of s = asinh u."""
 
-    def __init__(self, axis: Axis, marginal: Marginal) -> None:
+    def __init__(self, axis: Axis, marginal: AxisMarginal) -> None:
         self.axis, self.marginal = axis, marginal
 
     @quiet

@@ -22,7 +22,7 @@ from conjugacy.families.custom.member import CustomMember
 from conjugacy.families.custom.terms import Vectorized
 from conjugacy.families.family import Family
 from conjugacy.families.law import as_events, require_within
-from conjugacy.families.matching import Outcome, match_moments
+from conjugacy.families.matching import Matched, match_moments
 from conjugacy.families.quadrature import MAX_ERROR
 from conjugacy.families.statistics import Statistics
 from conjugacy.families.support import (
@@ -258,12 +258,12 @@ class CustomFamily(Family):
         require_within(REAL, mean, "Each mean")
         targets = mean.reshape(-1, self.n_statistics)
         etas, outcomes = match_moments(self.cumulants, targets, self.start)
-        for i in np.flatnonzero(np.isin(outcomes, (Outcome.BLOCKED, Outcome.STALLED))):
+        for i in np.flatnonzero(np.isin(outcomes, (Matched.BLOCKED, Matched.STALLED))):
             rescued = self._match_within_windows(etas[i], targets[i])
             if rescued is None:
                 break
-            etas[i], outcomes[i] = rescued, Outcome.MATCHED
-        failed = outcomes != Outcome.MATCHED
+            etas[i], outcomes[i] = rescued, Matched.MATCHED
+        failed = outcomes != Matched.MATCHED
         if failed.any():
             i = failed.argmax()
             what = f"the mean statistic {abridged(targets[i])}"
@@ -286,11 +286,11 @@ class CustomFamily(Family):
                 break
             bounded = CustomFamily(self._statistic, window, self._log_base, None, self.name, None)
             (near,), (outcome,) = match_moments(bounded.cumulants, target[None], 0 * eta)
-            if outcome != Outcome.MATCHED:
+            if outcome != Matched.MATCHED:
                 continue
             if np.isfinite(self.cumulants(near, 0)[0]):
                 (found,), (outcome,) = match_moments(self.cumulants, target[None], near)
-                if outcome == Outcome.MATCHED:
+                if outcome == Matched.MATCHED:
                     return found
             if not centred:  # now that it is known where the mass lies
                 low, high = CustomMember(bounded, near).interval(0.98)
@@ -299,7 +299,7 @@ class CustomFamily(Family):
 
     @quiet
     def _refuse(
-        self, outcome: Outcome, eta: Array, target: Array, what: str, from_rows: bool
+        self, outcome: Matched, eta: Array, target: Array, what: str, from_rows: bool
     ) -> NoReturn:
         # A direction in which every point falls short of the target proves it out of reach.
         rule = self.measure.rule(eta[None])
@@ -310,13 +310,13 @@ class CustomFamily(Family):
                 raise InfeasibleError(f"No distribution on the support of the {self} has {what}.")
         variances = np.diagonal(self.fisher_information([self.start, eta]), axis1=1, axis2=2)
         collapsed = variances[1] < 1e-8 * np.minimum(variances[0], target**2 + variances[0] / 1e6)
-        if outcome == Outcome.RECEDED or collapsed.any():
+        if outcome == Matched.RECEDED or collapsed.any():
             raise BoundaryError(
                 f"No member of the {self} has {what}, which is on the edge of the possible means "
                 "or within rounding of it. Equal values and empty cells lead there, and so does "
                 "an x far from 0 that should be centred."
             )
-        if outcome == Outcome.BLOCKED:
+        if outcome == Matched.BLOCKED:
             raise NoMaximizerError(
                 f"No member of the {self} was found with {what}: the likelihood keeps rising "
                 "up to the edge of the natural domain."

@@ -15,7 +15,7 @@ from conjugacy.graph.labels.fingerprints import Fingerprints, scramble, symbols
 from conjugacy.graph.labels.mixtures import FiniteMixture, forward_variables, is_mixture
 from conjugacy.graph.model import DATA, ModelGraph, unwrap
 from conjugacy.graph.variables import describe_variable
-from conjugacy.model.factors import Support
+from conjugacy.model.factors import Space
 
 MAX_CANDIDATES = 48
 _COMPLEMENT = -1
@@ -126,7 +126,7 @@ def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Ite
         axes: list[int | None] = [axis for axis in range(free) if shape[axis] == count]
         if name in weighing:
             axes.reverse()
-            axes += [_COMPLEMENT] if count == 2 and support == Support.UNIT else []
+            axes += [_COMPLEMENT] if count == 2 and support == Space.UNIT else []
         if axes:
             options[name] = [*axes, None]
     choices = islice(product(*(range(len(each)) for each in options.values())), 20_000)
@@ -141,7 +141,7 @@ def _other_factors(mixture: FiniteMixture) -> list[str]:
     graph, labelled = mixture.data.graph, {mixture.label}
     for name in forward_variables(graph):
         parents = graph.parents(name) - {DATA}
-        discrete = describe_variable(graph, name).support == Support.DISCRETE
+        discrete = describe_variable(graph, name).support == Space.DISCRETE
         if (
             parents & labelled
             or is_mixture(graph.free[name])
@@ -217,6 +217,6 @@ def _with_transforms(mixture: FiniteMixture, symmetry: Symmetry) -> Symmetry:
     sorts = type(last) is Ordered and not last.positive and len(restricted) == 1
     sorts = sorts and mixture.data.shape(name) == (mixture.count,) and name in symmetry.axes
     sorts = sorts and [getattr(step, "name", "") for step in before] in ([], ["log"], ["logodds"])
-    sorts = sorts and (describe_variable(graph, name).support == Support.REAL) == (not before)
+    sorts = sorts and (describe_variable(graph, name).support == Space.REAL) == (not before)
     obstacle = f"the transform of {name!r} tells the components apart"
     return replace(symmetry, obstacle=obstacle, ordered=name if sorts else None)

@@ -25,10 +25,10 @@ from conjugacy.families.quadrature import MAX_DIMENSION
 from conjugacy.graph.ops.families import (
     ConjugatePriorRV,
     ExponentialFamilyRV,
+    FamilyTerm,
     InverseWishartRV,
     LogNormalizer,
     PriorLogNormalizer,
-    Term,
 )
 from conjugacy.graph.ops.transforms import natural_transform, support_transform
 from conjugacy.model.natural import Prior, as_vectors, core_of
@@ -89,8 +89,8 @@ class ExponentialFamily(Distribution):
 @_logprob.register(ExponentialFamilyRV)
 def _likelihood_logp(op: Any, values: Any, rng: Any, size: Any, eta: Any, **_: Any) -> Any:
     family, [x] = op.family, values
-    statistic = Term(family, "statistic", family.event_shape, (family.n_statistics,))(x)
-    log_base = Term(family, "log_base", family.event_shape)(x)
+    statistic = FamilyTerm(family, "statistic", family.event_shape, (family.n_statistics,))(x)
+    log_base = FamilyTerm(family, "log_base", family.event_shape)(x)
     possible = pt.neq(log_base, -np.inf)
     kernel, inside = _tilt(family, pt.switch(possible[..., None], statistic, 0.0), 1.0, eta)
     return check_parameters(
@@ -149,7 +149,7 @@ def _prior_logp(op: Any, values: Any, rng: Any, size: Any, first: Any, count: An
     slope = _vectors(family, first)
     kernel, inside = _tilt(family, slope, count, eta)
     if prior.log_base is not None:
-        kernel += Term(prior, "log_h0", (family.n_statistics,))(_vectors(family, eta))
+        kernel += FamilyTerm(prior, "log_h0", (family.n_statistics,))(_vectors(family, eta))
     logp = maybe_resize(pt.switch(inside, kernel, -np.inf), size)
     if not prior.has_normalizer:  # λ is then constant
         return logp

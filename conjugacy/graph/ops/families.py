@@ -104,7 +104,7 @@ class PriorLogNormalizer(Batched):
         return None if self.order else PriorLogNormalizer(self.prior, 1)(x)
 
 
-class Term(Batched):
+class FamilyTerm(Batched):
     """t(x), log h(x) or log h₀(η), which have no derivative but by differences."""
 
     __props__ = ("owner", "method", "shape", "event")

@@ -25,7 +25,7 @@ from conjugacy.graph.links import operation_name
 from conjugacy.graph.model import NOTHING, ModelGraph, is_scalar_op, is_shape, unwrap
 from conjugacy.graph.rows.axes import carried_axes, is_repeated, passes_through
 from conjugacy.graph.variables import is_distribution
-from conjugacy.model.factors import Factor, Support
+from conjugacy.model.factors import Factor, Space
 
 PLAIN_ARRAY = (
     "a plain array with a value for each of the model's own rows cannot follow new rows. "
@@ -282,14 +282,14 @@ class RowProof:
                 return f"{name!r} reads {self._quoted(*variables)} too, and has no fixed statistics"
         return None
 
-    def inside(self, factor: Factor, data: Binding, supports: Mapping[str, Support]) -> str | None:
+    def inside(self, factor: Factor, data: Binding, supports: Mapping[str, Space]) -> str | None:
         """Why a likelihood has no statistics that add over chunks and keep one size."""
         name = factor.name
         if factor.pieces is None:
             return factor.obstacle
         if reason := self.misaligned(name):
             return reason
-        if discrete := [n for n in sorted(factor.unknowns) if supports[n] == Support.DISCRETE]:
+        if discrete := [n for n in sorted(factor.unknowns) if supports[n] == Space.DISCRETE]:
             return f"its rows are needed again for each value of the discrete {discrete[0]!r}"
         without_rows = _WithoutRows(self, data)
         for atom in factor.atoms:

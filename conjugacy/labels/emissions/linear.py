@@ -13,7 +13,7 @@ import numpy as np
 from conjugacy import mixtures as passes
 from conjugacy.algebra.expressions import Layout, Points
 from conjugacy.algebra.statistics import FactorStatistics, Floors, Linear, distinct, stack_ids
-from conjugacy.blocks.atoms import Monomials, Table
+from conjugacy.blocks.atoms import AtomTable, Monomials
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.labels.mixtures import FiniteMixture, Part
 from conjugacy.labels.emissions.likelihood import Reduced, Summarised
@@ -42,7 +42,7 @@ def _coefficients(
     if piece.linear is None or piece.quadratic is not None or piece.floor is not None:
         return None
     data, factor = mixture.data, Summarised.factor(part.name, piece)
-    layout, table = Layout(factor.atoms, data), Table(data)
+    layout, table = Layout(factor.atoms, data), AtomTable(data)
     if sum(layout.sizes) > 10 * MAX_MONOMIALS:
         return None
     try:
@@ -137,7 +137,7 @@ class LinearLikelihood(Summarised):
             # The piece is the proof of conjugacy; the statistics below say which totals apply.
             proof = Piece(terms.piece.linear * totals, arguments=terms.piece.arguments)
             factor = self.factor(f"<terms {position}>", proof)
-            table = Table(self.data)
+            table = AtomTable(self.data)
             sizes = tuple(len(table.span(atom)) for atom in factor.atoms)
             own = self.factor("", terms.piece)
             ids = table.new_ids(own, [prod(atom.shape(self.data)) for atom in own.atoms])[terms.ids]
