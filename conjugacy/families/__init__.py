@@ -19,8 +19,10 @@ from conjugacy.families.law import Law
 from conjugacy.families.laws.marginals import GeneralizedGamma, Pareto, StudentT
 from conjugacy.families.named import REGISTRY
 from conjugacy.families.priors.prior import ConjugateLaw
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.families.support import Box, Integers, Interval, Table
+
+Statistics = SufficientStatistics  # its name in the manual of version 0.1
 
 __all__ = [
     "REGISTRY",
@@ -50,8 +52,8 @@ __all__ = [
     "Normal",
     "Pareto",
     "Poisson",
-    "Statistics",
     "StudentT",
+    "SufficientStatistics",
     "Table",
     "VonMises",
     "Wishart",

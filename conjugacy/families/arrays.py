@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
+from conjugacy.numerics.matrices import cholesky
 
 type Array = Any  # an ndarray, or the NumPy scalar that stands for one with no axes
 type Shape = tuple[int, ...]
@@ -101,19 +102,6 @@ def diagonal(matrix: Array) -> Array:
 def dot_with_zeros(first: Array, second: Array) -> Array:
     """The inner product of the last axes, in which 0 · ∞ = 0."""
     return np.where((first == 0) | (second == 0), 0.0, first * second).sum(axis=-1)
-
-
-@quiet
-def cholesky(matrix: Array) -> Array:
-    """Lower Cholesky factors of (..., d, d); all NaN for a matrix that is not positive definite."""
-    try:
-        factor = np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:  # LAPACK refuses a whole batch for one matrix
-        factor = np.zeros(matrix.shape)
-        for j in range(matrix.shape[-1]):
-            column = matrix[..., j:, j] - np.matvec(factor[..., j:, :j], factor[..., j, :j])
-            factor[..., j:, j] = column / np.sqrt(column[..., :1])
-    return np.where(np.isfinite(factor).all(axis=(-2, -1), keepdims=True), factor, np.nan)
 
 
 @quiet

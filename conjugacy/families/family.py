@@ -13,7 +13,7 @@ from conjugacy.families.arrays import Array, Shape, choose, dot_with_zeros, join
 from conjugacy.families.law import Law, as_events, require_within, restrict
 from conjugacy.families.moments import Moments
 from conjugacy.families.sources import Names
-from conjugacy.families.statistics import Statistics, gather
+from conjugacy.families.statistics import SufficientStatistics, gather
 from conjugacy.families.support import Support
 
 
@@ -75,7 +75,7 @@ class Family(ABC):
     def from_mean(self, mean: ArrayLike) -> "Member":
         """The members with E t(x) = `mean`."""
 
-    def summarize(self, data: Any, weights: Any = None, groups: Any = None) -> Statistics:
+    def summarize(self, data: Any, weights: Any = None, groups: Any = None) -> SufficientStatistics:
         """The sufficient statistics of `data`, whose arguments are those of `fit`."""
         return gather(lambda _: self, data, weights, groups)
 
@@ -85,7 +85,7 @@ class Family(ABC):
         """The member of maximum likelihood, found by matching the mean of t(x).
 
         `data` is an array (rows, *columns, *event_shape), an iterator of such chunks, or stored
-        `Statistics`. `weights` (rows,) count as repetitions. `groups` (rows,) are labels. The
+        statistics. `weights` (rows,) count as repetitions. `groups` (rows,) are labels. The
         result has one distribution for each group, in sorted order, and each column.
 
         `data` may also be any source that `cj.summarize` takes. Then `weights` and `groups` may
@@ -103,7 +103,7 @@ class Family(ABC):
         member.statistics = statistics
         return member
 
-    def estimate(self, statistics: Statistics) -> "Member":
+    def estimate(self, statistics: SufficientStatistics) -> "Member":
         """The members whose mean statistic is that of the rows."""
         return self.from_mean(statistics.mean)
 
@@ -118,7 +118,7 @@ class Family(ABC):
             return 1
         return max(self.n_statistics // max(math.prod(self.event_shape), 1) // 2, 1)
 
-    def adopt(self, statistics: Statistics) -> Statistics:
+    def adopt(self, statistics: SufficientStatistics) -> SufficientStatistics:
         """Statistics of fewer categories as this family's own; any others as they are."""
         missing = self.n_labels - statistics.family.n_labels
         if missing <= 0 or not statistics.family.n_labels:
@@ -159,7 +159,7 @@ class Family(ABC):
 class Member(Law):
     """A batch of distributions from one exponential family."""
 
-    statistics: Statistics | None = None  # of the rows, if this came from `fit`
+    statistics: SufficientStatistics | None = None  # of the rows, if this came from `fit`
     family: Family
 
     @property
@@ -216,7 +216,7 @@ class Member(Law):
         """The diagonal of the inverse Fisher information of one row, for each parameter."""
         raise NotImplementedError
 
-    def _fitted_rows(self) -> Statistics:
+    def _fitted_rows(self) -> SufficientStatistics:
         if self.statistics is None:
             raise AttributeError(f"This {self.family} did not come from `fit`.")
         return self.statistics

@@ -10,7 +10,6 @@ import numpy as np
 
 from conjugacy.families.arrays import (
     Array,
-    cholesky,
     diagonal,
     invert_triangle,
     join,
@@ -21,6 +20,8 @@ from conjugacy.families.arrays import (
     unpack,
 )
 from conjugacy.families.special import log_gap
+from conjugacy.numerics.matrices import cholesky
+from conjugacy.numerics.moments import centred_moments
 
 
 class Moments:
@@ -66,21 +67,8 @@ class Covariance(Moments):
         return residual**2 if values.shape[-1] == 1 else pack(outer(residual, residual))
 
     def reduce(self, values: Array, shares: Array | None) -> tuple[Array, Array]:
-        centre = values[0] if len(values) else np.zeros(values.shape[1:])
-        for _ in range(2):  # residuals from the first row serve, unless it is an outlier
-            residual = values - centre
-            shift = average(residual, shares)
-            centre = centre + shift
-            columns = residual.transpose(*range(1, values.ndim), 0)
-            weighted, total = (columns, len(values)) if shares is None else (columns * shares, 1)
-            if values.shape[-1] == 1:
-                spread = variances = _long_dot(weighted, columns) / total - shift**2
-            else:
-                covariance = weighted @ columns.mT / total - outer(shift, shift)
-                spread, variances = pack(covariance), diagonal(covariance)
-            if (shift**2 <= 30 * variances).all():
-                break
-        return centre, spread
+        origin, shift, covariance = centred_moments(values, shares)
+        return origin + shift, covariance[..., 0] if values.shape[-1] == 1 else pack(covariance)
 
     def combine(self, centre: Array, spread: Array) -> Array:
         return join(centre, spread + pack(outer(centre, centre)))
@@ -169,13 +157,3 @@ def average(values: Array, shares: Array | None) -> Array:
     if shares is None:
         return np.einsum("i...->...", values) / len(values)
     return np.einsum("i,i...->...", shares, values)
-
-
-def _long_dot(first: Array, second: Array) -> Array:
-    """The inner product of the last axes, in pieces too short for BLAS to start its threads."""
-    n_whole = first.shape[-1] // 4096 * 4096
-    pieces = [
-        part[..., :n_whole].reshape(*part.shape[:-1], n_whole // 4096, 4096)
-        for part in (first, second)
-    ]
-    return np.vecdot(*pieces).sum(axis=-1) + np.vecdot(first[..., n_whole:], second[..., n_whole:])

@@ -19,7 +19,7 @@ from conjugacy.families.family import Family, Member
 from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.moments import Moments
 from conjugacy.families.sources import Names
-from conjugacy.families.statistics import Statistics, gather
+from conjugacy.families.statistics import SufficientStatistics, gather
 from conjugacy.families.support import REAL, Integers, Interval, Support
 
 REGISTRY: dict[str, type["Named"]] = {}
@@ -135,7 +135,7 @@ class Named(Member):
 
     @classmethod
     def _for_data(cls, data: Any, fixed: dict[str, Any]) -> "NamedFamily":
-        if isinstance(data, Statistics):
+        if isinstance(data, SufficientStatistics):
             stored, allowed = getattr(data.family, "fixed", {}), {*cls.fixed_names, *cls.variants}
             known = {name: stored[name] for name in stored if name in allowed}
         else:
@@ -192,7 +192,7 @@ class Named(Member):
         *,
         columns: Names = None,
         **fixed: Any,
-    ) -> Statistics:
+    ) -> SufficientStatistics:
         """See `Family.summarize`."""
         return gather(lambda first: cls._for_data(first, fixed), data, weights, groups, columns)
 
@@ -338,7 +338,7 @@ class NamedFamily(Family):
                 f"No member of {self} has the mean statistic {abridged(mean)}: {error}"
             ) from None
 
-    def estimate(self, statistics: Statistics) -> Named:
+    def estimate(self, statistics: SufficientStatistics) -> Named:
         return self._matching(statistics.centre, statistics.spread)
 
 

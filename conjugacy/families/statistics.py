@@ -15,6 +15,7 @@ from conjugacy.families.law import require_within
 from conjugacy.families.moments import Moments, average
 from conjugacy.families.sources import Names, is_table, summarize_table
 from conjugacy.families.support import NONNEGATIVE
+from conjugacy.numerics.grouping import group_codes
 from conjugacy.numerics.resources import require_memory
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ type Reduced = tuple[Array, Array, Array, Array]  # count, centre, spread and Σ
 
 
 @dataclass(frozen=True, eq=False)
-class Statistics:
+class SufficientStatistics:
     """All that a family needs to know of some rows.
 
     The batch shape is that of the columns, after one axis for the groups if there are any.
@@ -52,8 +53,8 @@ class Statistics:
         count = self.count[..., None]
         return count * np.where(count > 0, self.mean, 0.0)
 
-    def __add__(self, other: "Statistics") -> "Statistics":
-        if not isinstance(other, Statistics):
+    def __add__(self, other: "SufficientStatistics") -> "SufficientStatistics":
+        if not isinstance(other, SufficientStatistics):
             return NotImplemented
         self, other = other.family.adopt(self), self.family.adopt(other)
         if self.family != other.family:
@@ -70,17 +71,18 @@ class Statistics:
             )
         parts = [(s.count, s.centre, s.spread, s.log_base) for s in (self, other)]
         if not grouped:
-            return Statistics(self.family, *merge(self.family.moments, parts))
+            return SufficientStatistics(self.family, *merge(self.family.moments, parts))
         labels, index = index_groups(np.concatenate([self.labels, other.labels]))
         rows = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         pooled = pool(self.family.moments, index, len(labels), *rows)
-        return Statistics(self.family, *pooled, labels)
+        return SufficientStatistics(self.family, *pooled, labels)
 
-    def __radd__(self, other: int) -> "Statistics":
+    def __radd__(self, other: int) -> "SufficientStatistics":
         return self if other == 0 else NotImplemented  # so that `sum` works
 
     def __repr__(self) -> str:
-        return f"Statistics({self.family}, batch_shape={self.count.shape}, n={self.count.sum():g})"
+        shape, count = self.count.shape, self.count.sum()
+        return f"SufficientStatistics({self.family}, batch_shape={shape}, n={count:g})"
 
 
 def gather(
@@ -89,12 +91,12 @@ def gather(
     weights: Any = None,
     groups: Any = None,
     columns: Names = None,
-) -> Statistics:
+) -> SufficientStatistics:
     """Turn whatever `fit` accepts into statistics. Every kind of source enters here.
 
     `family_of` is shown each chunk, from which a family may take its dimension.
     """
-    if isinstance(data, Statistics):
+    if isinstance(data, SufficientStatistics):
         if weights is not None or groups is not None:
             raise InvalidInputError("Weights and groups apply to rows, not to stored statistics.")
         family = family_of(data)
@@ -103,7 +105,7 @@ def gather(
             raise InvalidInputError(f"These are statistics of {data.family}, not of {family}.")
         return data
 
-    def summarize(rows: Array, *rest: Any) -> Statistics:
+    def summarize(rows: Array, *rest: Any) -> SufficientStatistics:
         return _summarize(family_of(rows), rows, *rest)
 
     start = list(islice(data, 1)) if isinstance(data, Iterator) else data
@@ -146,8 +148,8 @@ def index_groups(groups: Any) -> tuple[Array, Array]:
     """The distinct labels in order, and each row's position among them."""
     groups = np.asarray(groups)
     if groups.dtype.kind == "i" and groups.size and 0 <= groups.min() <= groups.max() < groups.size:
-        present = np.bincount(groups) > 0  # counting is far quicker than sorting
-        return np.flatnonzero(present), (np.cumsum(present) - 1)[groups]
+        index, member = group_codes([groups], len(groups))  # which counts, and does not sort
+        return groups[member].astype(np.intp), index
     try:
         labels, index = np.unique(groups, return_inverse=True)
     except TypeError:
@@ -158,7 +160,7 @@ def index_groups(groups: Any) -> tuple[Array, Array]:
 
 
 @quiet
-def _summarize(family: "Family", rows: Array, weights: Any, groups: Any) -> Statistics:
+def _summarize(family: "Family", rows: Array, weights: Any, groups: Any) -> SufficientStatistics:
     columns = family.columns_of(rows)
     for name, extra in (("weights", weights), ("groups", groups)):
         if extra is not None and np.shape(extra) != rows.shape[:1]:
@@ -210,7 +212,7 @@ def _summarize(family: "Family", rows: Array, weights: Any, groups: Any) -> Stat
             f"The statistics of these rows under {family} are not finite: one overflows, or a row "
             "has a base measure of 0."
         )
-    return Statistics(family, count, centre, spread, log_base, labels)
+    return SufficientStatistics(family, count, centre, spread, log_base, labels)
 
 
 def _reduce_rows(moments: Moments, values: Array, log_base: Array, weights: Array) -> Reduced:

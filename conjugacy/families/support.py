@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.families.arrays import Array, abridged, as_floats, cholesky, diagonal, outer, quiet
+from conjugacy.families.arrays import Array, abridged, as_floats, diagonal, outer, quiet
+from conjugacy.numerics.matrices import cholesky
 from conjugacy.numerics.resources import require_memory
 
 ROUNDING = 1e-6  # how far a sum or a transpose may miss; lets single-precision input through
@@ -61,6 +62,12 @@ class Integers(Support):
 
     def contains(self, x: Array) -> Array:
         return (x >= self.lower) & (x <= self.upper) & np.isfinite(x) & (x == np.floor(x))
+
+    def contains_all(self, x: Array) -> bool:
+        if np.ndim(self.lower) or np.ndim(self.upper):
+            return super().contains_all(x)
+        within = Interval(self.lower, self.upper).contains_all(x)
+        return within and (x.dtype.kind != "f" or bool(np.all(x == np.floor(x))))
 
     def __str__(self) -> str:
         return f"a whole number from {abridged(self.lower)} to {abridged(self.upper)}"

@@ -20,6 +20,7 @@ from conjugacy.maximum_entropy.newton import (
     newton,
 )
 from conjugacy.maximum_entropy.table import FeatureTable, dense
+from conjugacy.numerics.grouping import distinct_rows
 
 THRIFTY_ITERATIONS = 25
 MAX_ITERATIONS = 300
@@ -156,7 +157,8 @@ def _exposed(table: FeatureTable, run: NewtonRun) -> Array:
     if not offsets.any():
         return exposed
     offsets /= np.abs(offsets).max(axis=1, keepdims=True).clip(1e-300)
-    offsets, kinds = np.unique(offsets.round(12), axis=0, return_inverse=True)
+    kinds, member = distinct_rows(offsets := offsets.round(12))
+    offsets = offsets[member]
     n, m = offsets.shape
     # Each state's shortfall counts up to 1, so at the optimum it is 1 wherever it can be positive.
     best = linprog(

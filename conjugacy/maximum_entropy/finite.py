@@ -16,7 +16,7 @@ from conjugacy.families.custom.measure import Rule, TableSum
 from conjugacy.families.custom.member import CustomMember
 from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.sources import is_table
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.families.support import NONNEGATIVE, Table
 from conjugacy.maximum_entropy.dual import DualPoint, Settings, follow, steepest_descent
 from conjugacy.maximum_entropy.faces import solve_on_face
@@ -125,9 +125,13 @@ class TableFamily(CustomFamily):
     def fisher_information(self, eta: ArrayLike) -> Array:
         return self._each(eta, FeatureTable.covariance, 2)
 
-    def summarize(self, data: Any, weights: Any = None, groups: Any = None) -> Statistics:
+    def summarize(self, data: Any, weights: Any = None, groups: Any = None) -> SufficientStatistics:
         """As for any family, but by counting states where it can, which keeps a table sparse."""
-        if groups is not None or isinstance(data, Statistics | Iterator) or is_table(data):
+        if (
+            groups is not None
+            or isinstance(data, SufficientStatistics | Iterator)
+            or is_table(data)
+        ):
             return super().summarize(data, weights, groups)
         rows = as_floats(data, "The data")
         if self.columns_of(rows) or np.shape(weights) not in ((), rows.shape[:1]):
@@ -141,7 +145,7 @@ class TableFamily(CustomFamily):
         seen, count = np.flatnonzero(counts), np.asarray(counts.sum())
         mean = (counts[seen] / count) @ self.features[seen]
         log_base = np.asarray(counts[seen] @ self.log_weights[seen])
-        return Statistics(self, count, mean, np.empty(0), log_base)
+        return SufficientStatistics(self, count, mean, np.empty(0), log_base)
 
     def _match(self, mean: Array, from_rows: bool) -> CustomMember:
         if mean.ndim == 1:

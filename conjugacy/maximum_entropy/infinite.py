@@ -17,7 +17,7 @@ from conjugacy.errors import (
 from conjugacy.families.arrays import Array, diagonal
 from conjugacy.families.custom.family import CustomFamily, exponential_family
 from conjugacy.families.matching import Matched, match_moments
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.maximum_entropy.conflicts import conflict, describe, narrow
 from conjugacy.maximum_entropy.dual import (
     DualPoint,
@@ -39,7 +39,7 @@ class InfiniteProblem:
     def __init__(self, family: CustomFamily, names: Sequence[str]) -> None:
         self.family, self.names = family, list(names)
 
-    def summarize(self, data: Any, weights: Any = None) -> Statistics:
+    def summarize(self, data: Any, weights: Any = None) -> SufficientStatistics:
         return self.family.summarize(data, weights)
 
     def select(self, columns: Sequence[int]) -> "InfiniteProblem":

@@ -9,7 +9,7 @@ import numpy as np
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, as_floats
 from conjugacy.families.law import Seed, require_within
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.families.support import REAL
 from conjugacy.maximum_entropy.dual import Settings
 from conjugacy.maximum_entropy.problems import DualProblem, pose
@@ -66,7 +66,7 @@ def checked_settings(
     return Settings(method, tolerance, max_iterations, seed)
 
 
-def summarize_rows(problem: DualProblem, data: Any, weights: Any) -> Statistics:
+def summarize_rows(problem: DualProblem, data: Any, weights: Any) -> SufficientStatistics:
     rows = problem.summarize(data, weights)
     if rows.count.ndim:
         raise InvalidInputError("The data must hold one state in each row, and no further columns.")
@@ -77,7 +77,7 @@ def summarize_rows(problem: DualProblem, data: Any, weights: Any) -> Statistics:
     return rows
 
 
-def solve_for_rows(problem: DualProblem, rows: Statistics, settings: Settings) -> Any:
+def solve_for_rows(problem: DualProblem, rows: SufficientStatistics, settings: Settings) -> Any:
     """The solution for the rows' mean statistic, which is also their maximum-likelihood fit."""
     member = problem.solve(rows.mean, settings)
     member.statistics = replace(rows, family=member.family)

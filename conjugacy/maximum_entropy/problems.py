@@ -13,7 +13,7 @@ from conjugacy.families.custom.measure import TableSum
 from conjugacy.families.custom.terms import Vectorized
 from conjugacy.families.family import Member
 from conjugacy.families.law import require_within
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.families.support import NONNEGATIVE, Integers, Support, Table, as_support
 from conjugacy.maximum_entropy.dual import Settings
 from conjugacy.maximum_entropy.finite import States, TableFamily
@@ -31,7 +31,7 @@ class DualProblem(Protocol):
 
     names: list[str]
 
-    def summarize(self, data: Any, weights: Any = None) -> Statistics: ...
+    def summarize(self, data: Any, weights: Any = None) -> SufficientStatistics: ...
 
     def solve(self, targets: Array, settings: Settings) -> Solution: ...
 

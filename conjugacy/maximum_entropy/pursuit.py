@@ -10,7 +10,7 @@ from scipy import sparse
 from conjugacy.errors import BoundaryError, ConvergenceError, InvalidInputError, NoMaximizerError
 from conjugacy.families.arrays import Array, quiet
 from conjugacy.families.law import Seed, require_within
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.families.support import REAL
 from conjugacy.maximum_entropy.dual import Settings
 from conjugacy.maximum_entropy.interface import checked_settings, solve_for_rows, summarize_rows
@@ -123,7 +123,9 @@ def _positions(initial: Sequence[int | str], names: list[str]) -> list[int]:
 class _Search:
     """Fits of subsets of the candidates to one set of rows."""
 
-    def __init__(self, problem: DualProblem, rows: Statistics, settings: Settings) -> None:
+    def __init__(
+        self, problem: DualProblem, rows: SufficientStatistics, settings: Settings
+    ) -> None:
         self.problem, self.rows, self.settings = problem, rows, settings
         self.is_simulated = settings.method == "monte_carlo"
         self.skipped: dict[str, str] = {}
@@ -143,7 +145,7 @@ class _Search:
                 self.skipped[self.problem.names[changed]] = str(error)
             return None
 
-    def gain(self, old: _Fit, new: _Fit, rows: Statistics) -> float:
+    def gain(self, old: _Fit, new: _Fit, rows: SufficientStatistics) -> float:
         """The change in the rows' total log-likelihood."""
         change = new.natural - old.natural
         if self.is_simulated:  # the trapezoid rule for log Z, whose slope is the mean

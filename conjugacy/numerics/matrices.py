@@ -4,26 +4,57 @@ from collections.abc import Callable
 
 import numpy as np
 
-
-def _or_nan(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:
-    try:
-        return function(matrices)
-    except np.linalg.LinAlgError:
-        flat = matrices.reshape(-1, *matrices.shape[-2:])
-        if len(flat) == 1:
-            return np.full(matrices.shape, np.nan)
-        halves = [_or_nan(function, half) for half in np.array_split(flat, 2)]
-        return np.concatenate(halves).reshape(matrices.shape)
+SWEPT = 32  # up to this side, a batch with a bad matrix is factored a column at a time
 
 
 def cholesky(matrices: np.ndarray) -> np.ndarray:
-    """Lower factors of (..., d, d)."""
-    return _or_nan(np.linalg.cholesky, matrices)
+    """Factor a batch of symmetric matrices, of which only the lower triangles are read.
+
+    Parameters
+    ----------
+    matrices : array of shape (..., d, d)
+
+    Returns
+    -------
+    array of shape (..., d, d)
+        The lower Cholesky factors. A factor is all NaN if its matrix is not finite and positive
+        definite.
+
+    Examples
+    --------
+    >>> cholesky(np.array([[[4.0]], [[-1.0]]])).ravel()
+    array([ 2., nan])
+    """
+    try:
+        factors = np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:  # LAPACK refuses a whole batch for one matrix
+        side = matrices.shape[-1]
+        if side > SWEPT or matrices.size == side**2:
+            return _by_halves(cholesky, matrices)
+        factors = np.zeros(matrices.shape)
+        with np.errstate(all="ignore"):
+            for j in range(side):
+                column = matrices[..., j:, j] - np.matvec(factors[..., j:, :j], factors[..., j, :j])
+                factors[..., j:, j] = column / np.sqrt(column[..., :1])
+    finite = np.isfinite(factors.diagonal(0, -2, -1))  # a bad entry spoils its row's last one
+    if not finite.all():
+        factors[~finite.all(axis=-1)] = np.nan
+    return factors
 
 
 def inverse(matrices: np.ndarray) -> np.ndarray:
-    """Inverses of (..., d, d)."""
-    return _or_nan(np.linalg.inv, matrices)
+    """Inverses of (..., d, d); all NaN for a singular matrix."""
+    try:
+        return np.linalg.inv(matrices)
+    except np.linalg.LinAlgError:
+        return _by_halves(inverse, matrices)
+
+
+def _by_halves(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    if len(flat) == 1:
+        return np.full(matrices.shape, np.nan)
+    return np.concatenate(list(map(function, np.array_split(flat, 2)))).reshape(matrices.shape)
 
 
 def log_determinant(matrices: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ from conjugacy.families.arrays import (
     Shape,
     as_floats,
     bordered,
-    cholesky,
     diagonal,
     invert,
     invert_triangle,
@@ -34,6 +33,7 @@ from conjugacy.families.moments import Covariance
 from conjugacy.families.named import Named, register, require_interior
 from conjugacy.families.special import LOG_2PI, log_gap
 from conjugacy.families.support import POSITIVE, REAL, PositiveDefinite, Vectors
+from conjugacy.numerics.matrices import cholesky
 
 SINGULAR = 1e-13  # an eigenvalue of a correlation matrix below this is rounding error
 

@@ -14,7 +14,6 @@ from conjugacy.families.arrays import (
     Shape,
     as_floats,
     bordered,
-    cholesky,
     diagonal,
     invert,
     invert_triangle,
@@ -43,6 +42,7 @@ from conjugacy.families.special import (
     trigamma_gap,
 )
 from conjugacy.families.support import POSITIVE, PositiveDefinite
+from conjugacy.numerics.matrices import cholesky
 
 
 def _gap_and_slope(lowest: Array, side: int) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ from conjugacy.families.family import Family
 from conjugacy.families.law import as_events, require_within
 from conjugacy.families.matching import Matched, match_moments
 from conjugacy.families.quadrature import MAX_ERROR
-from conjugacy.families.statistics import Statistics
+from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.families.support import (
     REAL,
     Box,
@@ -251,7 +251,7 @@ class CustomFamily(Family):
     def from_mean(self, mean: ArrayLike) -> CustomMember:
         return self._match(self.as_flat(mean, "mean"), from_rows=False)
 
-    def estimate(self, statistics: Statistics) -> CustomMember:
+    def estimate(self, statistics: SufficientStatistics) -> CustomMember:
         return self._match(statistics.mean, from_rows=True)
 
     def _match(self, mean: Array, from_rows: bool) -> CustomMember:

@@ -12,7 +12,6 @@ from conjugacy.families.arrays import (
     Array,
     Shape,
     as_floats,
-    cholesky,
     choose,
     diagonal,
     invert_triangle,
@@ -29,6 +28,7 @@ from conjugacy.families.support import (
     PositiveDefinite,
     Vectors,
 )
+from conjugacy.numerics.matrices import cholesky
 
 
 class BetaPrime(Law):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats
 from conjugacy.families.law import Law
 from conjugacy.families.laws.derived import Composite, take
+from conjugacy.numerics.grouping import distinct_rows
 
 
 class Gathered(Law):
@@ -46,8 +47,8 @@ class Gathered(Law):
         out = np.empty(batch + event)
         for position in np.unique(self.index):
             own = index == position
-            distinct, inverse = np.unique(x[own], axis=0, return_inverse=True)
-            out[own] = getattr(self._member(position), method)(distinct)[inverse]
+            codes, member = distinct_rows(values := x[own])
+            out[own] = getattr(self._member(position), method)(values[member])[codes]
         return out[()]
 
     def logpdf(self, x: ArrayLike) -> Array:

@@ -11,7 +11,6 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import (
     Array,
     Shape,
-    cholesky,
     diagonal,
     invert,
     join,
@@ -22,10 +21,8 @@ from conjugacy.families.arrays import (
     unpack,
 )
 from conjugacy.families.builtin import held
-from conjugacy.families.builtin.categorical import Categorical, Categories
+from conjugacy.families.builtin.categorical import Categories
 from conjugacy.families.builtin.counts import (
-    Bernoulli,
-    NegativeBinomial,
     Poisson,
     Successes,
     Waiting,
@@ -36,15 +33,12 @@ from conjugacy.families.builtin.simplex import Beta, Dirichlet
 from conjugacy.families.builtin.wishart import InverseWishart, Wishart
 from conjugacy.families.family import Family
 from conjugacy.families.law import Law
-from conjugacy.families.laws.compound import BetaPrime, MvStudentT
-from conjugacy.families.laws.compound_counts import (
-    BetaBinomial,
-    BetaNegativeBinomial,
-    DirichletMultinomial,
-)
-from conjugacy.families.laws.derived import Exponentiated, Shifted
+from conjugacy.families.laws.compound import MvStudentT
+from conjugacy.families.laws.derived import Exponentiated
 from conjugacy.families.laws.marginals import GeneralizedGamma, StudentT
+from conjugacy.families.laws.mixing import COMPOUNDS
 from conjugacy.families.special import LOG_2PI, log_gamma_draws, log_multigamma, trigamma
+from conjugacy.numerics.matrices import cholesky
 
 
 class Equivalent(ABC):
@@ -94,7 +88,10 @@ class Equivalent(ABC):
 
     def predictive(self) -> Law | None:
         """The law of one new x, if it is one of this package's."""
-        return None
+        ((name, law),) = self.ordinary().items()
+        fixed = {key: value for key, value in self.family.fixed.items() if key != "dimension"}
+        compound = COMPOUNDS.get((self.family.kind.__name__, name))
+        return compound and compound(**fixed, **{name: law})
 
 
 class LogOdds(Equivalent):
@@ -135,14 +132,6 @@ class LogOdds(Equivalent):
         success = special.betaincinv(self.lambda1, self.first, q)
         return np.log(success) - np.log(special.betainccinv(self.first, self.lambda1, q))
 
-    def predictive(self) -> Law | None:
-        kind = self.family.kind
-        if kind in (Bernoulli, Categorical):
-            return kind(self.ordinary()["p"].mean())
-        if issubclass(kind, Successes):
-            return BetaBinomial(self.n, self.a[..., 1], self.a[..., 0])
-        return DirichletMultinomial(self.n, self.a)
-
 
 class LogFailure(Equivalent):
     """1 - p is Beta(λ₁ - start λ₂, n λ₂ + 1), and η is its logarithm."""
@@ -178,10 +167,6 @@ class LogFailure(Equivalent):
     def ppf(self, q: Array) -> Array:
         return np.log(Beta(self.a, self.b).ppf(q))
 
-    def predictive(self) -> Law:
-        failures = BetaNegativeBinomial(self.n, self.b[..., 0], self.a[..., 0])
-        return Shifted(failures, start) if (start := self.family.kind.start) else failures
-
 
 class LogRate(Equivalent):
     """A Poisson's mean is Gamma(λ₁, λ₂), and η is its logarithm."""
@@ -212,9 +197,6 @@ class LogRate(Equivalent):
 
     def ppf(self, q: Array) -> Array:
         return np.log(Gamma(self.a, self.b).ppf(q))
-
-    def predictive(self) -> Law:
-        return NegativeBinomial(self.a, self.b / (1 + self.b))[..., 0]
 
 
 class NegativeRate(Equivalent):
@@ -253,12 +235,10 @@ class NegativeRate(Equivalent):
         return -special.gammainccinv(self.a, q) / self.b
 
     def predictive(self) -> Law | None:
-        shape, rate, kind = self.a[..., 0], self.b[..., 0], self.family.kind
-        if issubclass(kind, Exponential | Gamma):
-            return BetaPrime(self.power, shape, rate)
-        if issubclass(kind, Normal):
-            return StudentT(2 * shape, self.family.mu, np.sqrt(rate / (2 * shape)))
-        return None
+        if not issubclass(self.family.kind, Normal):
+            return super().predictive()
+        shape, rate = self.a[..., 0], self.b[..., 0]
+        return StudentT(2 * shape, self.family.mu, np.sqrt(rate / (2 * shape)))
 
 
 class ScaledMean(Equivalent):

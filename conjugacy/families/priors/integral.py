@@ -15,13 +15,14 @@ from conjugacy.errors import (
     InfeasibleError,
     NoMaximizerError,
 )
-from conjugacy.families.arrays import Array, cholesky, invert, outer, quiet
+from conjugacy.families.arrays import Array, invert, outer, quiet
 from conjugacy.families.custom.family import CustomFamily
 from conjugacy.families.custom.measure import exponents
 from conjugacy.families.family import Family
 from conjugacy.families.matching import whitener_of
 from conjugacy.families.priors.domain import natural_bounds, some_natural
 from conjugacy.families.quadrature import MAX_DIMENSION, MAX_ERROR, Grid, Quadrature, integrate
+from conjugacy.numerics.matrices import cholesky
 
 type LogBase = Callable[[Array], Array] | None  # η (..., k) to log h₀ (...)
 

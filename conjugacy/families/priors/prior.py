@@ -18,6 +18,7 @@ from conjugacy.families.priors.equivalents import equivalent_of
 from conjugacy.families.priors.integral import PriorIntegral, flat_mode, log_kernel
 from conjugacy.families.priors.predictive import Predictive
 from conjugacy.families.support import REAL
+from conjugacy.numerics.grouping import once_each
 
 
 def vectorized_base(log_base: Any, k: int) -> Vectorized:
@@ -195,8 +196,7 @@ class ConjugateLaw(Law):
         flat = statistic.reshape(-1, *self.event_shape)
 
         def after(index: Shape, rows: Array) -> Array:
-            distinct, inverse = np.unique(flat[rows.ravel()], axis=0, return_inverse=True)
-            return self.integral(index).log_normalizers_after(distinct)[inverse].reshape(rows.shape)
+            return once_each(self.integral(index).log_normalizers_after, flat[rows])
 
         rows = np.arange(len(flat)).reshape(statistic.shape[:-1])
         return by_element(lambda index: partial(after, index), rows, self.batch_shape)
