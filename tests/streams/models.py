@@ -4,6 +4,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+import conjugacy as cj
+from conjugacy.inference.inputs import bind
+
 SITES = ["north", "east", "south"]
 
 
@@ -125,3 +128,28 @@ def assert_same(found, expected, rtol=1e-9):
         np.testing.assert_allclose(found[name].mean(), law.mean(), rtol=rtol)
         np.testing.assert_allclose(found[name].std(), law.std(), rtol=rtol)
     np.testing.assert_allclose(found.log_evidence, expected.log_evidence, rtol=rtol)
+
+
+def log_density(reduced):
+    """The statistics' log density, at arbitrary values of their terms and precision matrices."""
+    table = np.r_[1, np.random.default_rng(0).uniform(1, 2, sum(reduced.sizes))]
+    total = reduced.linear.coefficient @ table[reduced.linear.ids].prod(1)
+    for squares in reduced.squares:
+        slots = squares.coefficient * table[squares.ids].prod(2)
+        residuals = slots @ np.eye(squares.component.max() + 1)[squares.component]
+        form = (residuals**2).sum(1) * (1 + squares.matrix) + residuals[:, 0] * residuals[:, -1]
+        total -= table[squares.weight].prod(1) @ form / 2
+    return total
+
+
+def assert_same_density(model, statistics, times=1):
+    """The statistics give `times` the log likelihood of the model's own rows."""
+    found, expected = bind(model, statistics), bind(model, cj.summarize(model))
+    assert found.statistics.keys() == expected.statistics.keys()
+    for name, own in expected.statistics.items():
+        reduced = found.statistics[name]
+        np.testing.assert_allclose(log_density(reduced), times * log_density(own), rtol=1e-9)
+        assert dict(zip(reduced.floors.ids, reduced.floors.floor, strict=True)) == dict(
+            zip(own.floors.ids, own.floors.floor, strict=True)
+        )
+        assert found.digests[name] == times * expected.digests[name] % 2**64

@@ -33,7 +33,7 @@ def survey(sites=("north", "east", "south"), noise=1.5, link=lambda x: x, prior=
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_file_of_each_version_is_read(version):
     """Each was written by `cj.summarize(survey(), ROWS).save(...)`, and is never rewritten."""
-    statistics = cj.load(FIXTURES / f"version{version}.stats")
+    statistics = cj.load(FIXTURES / f"version{version}/survey.stats")
     post = cj.posterior(survey(rows=1), data=statistics)
     assert_same(post, cj.posterior(survey()))
     assert post["rate"].mean() == pytest.approx((2 + 14) / (3 + 8))
@@ -105,7 +105,7 @@ def test_the_same_file_is_not_added_twice(tmp_path):
 
 
 def test_a_truncated_or_damaged_file_is_refused(tmp_path):
-    content, path = (FIXTURES / "version1.stats").read_bytes(), tmp_path / "bad"
+    content, path = (FIXTURES / "version1/survey.stats").read_bytes(), tmp_path / "bad"
     at = content.index(b"\x93NUMPY") + 130
     flipped = content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
     for bad in [
