@@ -1,6 +1,7 @@
 """A plan bound to data: the log density of the remainder, and the rest given the remainder."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -8,13 +9,16 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import FactorStatistics, Linear
 from conjugacy.blocks.atoms import Joint, Monomials
 from conjugacy.blocks.conjugate import ConjugateBlock, as_linear
-from conjugacy.blocks.gaussian.rows import BlockColumns
 from conjugacy.blocks.gaussian.scaled import ScaledGaussian
-from conjugacy.blocks.gaussian.sparse import EPSILON, GaussianBlock
+from conjugacy.blocks.gaussian.sparse import GaussianBlock
+from conjugacy.blocks.interface import EPSILON, Block, Terms
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
 from conjugacy.model.factors import Factor
 from conjugacy.model.plan import Plan
+
+# For each planned block, the first of these that takes it.
+BLOCKS: tuple[type[Block], ...] = (ConjugateBlock, ScaledGaussian, GaussianBlock)
 
 
 def reduced_factors(structure: Factorization, plan: Plan) -> list[Factor]:
@@ -55,56 +59,54 @@ class Collapsed:
         residuals = {
             f.name: {n for q in f.quadratics for n in q.residual.unknowns} for f in factors
         }
-        coupled, messages = [], [joint.linear]
-        for part in joint.quadratics:
-            if residuals[part.factor] & set(plan.gaussian):
-                coupled.append(part)
-            else:
-                messages.append(as_linear(table, part))
-        self.gaussian: GaussianBlock | None = None
-        self.scaled: ScaledGaussian | None = None
-        if plan.gaussian:
-            shapes = {name: data.shape(name) for name in plan.gaussian}
-            columns = BlockColumns([structure.variables[name] for name in plan.gaussian], shapes)
-            if plan.closed_form:
-                self.scaled = ScaledGaussian(table, columns, coupled)
-                messages.append(self.scaled.message)
-            else:
-                self.gaussian = GaussianBlock(table, columns, coupled)
-
-        linear, floors = Linear.total(messages), joint.floors
-        self.blocks = {
-            name: ConjugateBlock(name, family, data.shape(name), table, linear, floors)
-            for name, family in (plan.scales | plan.conjugate).items()
-        }
-        unsent, unused = np.ones(len(linear.ids), bool), np.ones(len(floors.ids), bool)
-        for block in self.blocks.values():
-            unsent &= ~block.received
-            unused &= ~block.floored
-        self._rest = Monomials(table, linear.ids[unsent])
+        inside = {name for name, unknowns in residuals.items() if unknowns & set(plan.gaussian)}
+        coupled = [part for part in joint.quadratics if part.factor in inside]
+        squares = [as_linear(table, q) for q in joint.quadratics if q.factor not in inside]
+        linear = Linear.total([joint.linear, *squares])
+        terms = Terms(structure, plan, data, table, linear, coupled, joint.floors)
+        self.parts = [
+            next(filter(None, (kind.take(planned, terms) for kind in BLOCKS)))
+            for planned in plan.blocks
+        ]
+        self._rest = Monomials(table, terms.linear.ids)
         self._rest_coefficient = np.bincount(
-            self._rest.codes, linear.coefficient[unsent], len(self._rest)
+            self._rest.codes, terms.linear.coefficient, len(self._rest)
         )
-        self._floored = Monomials(table, floors.ids[unused, None])
-        self._floor = floors.floor[unused, None]
+        self._floored = Monomials(table, terms.floors.ids[:, None])
+        self._floor = terms.floors.floor[:, None]
+
+    @cached_property
+    def blocks(self) -> dict[str, ConjugateBlock]:
+        """The blocks of one conjugate variable each, by its name."""
+        return {part.name: part for part in self.parts if isinstance(part, ConjugateBlock)}
 
     @property
-    def footprint(self) -> int:
-        """Roughly how many values one point of `log_density` holds in memory."""
-        parts = [self._rest, *self.blocks.values(), *([self.gaussian] if self.gaussian else [])]
-        return sum(part.footprint for part in parts)  # type: ignore[attr-defined]
+    def gaussian(self) -> GaussianBlock | None:
+        """The Gaussian block, if it depends on a remainder."""
+        return next((part for part in self.parts if isinstance(part, GaussianBlock)), None)
+
+    @property
+    def scaled(self) -> ScaledGaussian | None:
+        """The Gaussian block, if it is part of a closed form."""
+        return next((part for part in self.parts if isinstance(part, ScaledGaussian)), None)
+
+    @property
+    def work(self) -> int:
+        """Roughly how many values `log_density` computes for each point."""
+        return self._rest.footprint + sum(part.work for part in self.parts)
+
+    def set_pilot(self, points: Points) -> None:
+        """Centre the arithmetic on one point, and raise ImproperError if a block has no mass."""
+        for part in self.parts:
+            part.set_pilot(points)
 
     def log_density(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The reduced factors with the blocks integrated out, and its rounding error; (count,)."""
         rest = self._rest(points, count)
         total, size = self._rest_coefficient @ rest, np.abs(self._rest_coefficient) @ np.abs(rest)
-        for block in self.blocks.values():
-            normalizer = block.log_normalizer(points, count)
-            total, size = total + normalizer, size + np.abs(normalizer)
-        # The log Γ of a huge concentration cancels between a prior and its posterior.
         error = 8 * EPSILON * np.where(np.isfinite(size), size, 0)
-        if self.gaussian is not None:
-            integral, lost = self.gaussian.log_integral(points, count)
+        for part in self.parts:
+            integral, lost = part.log_integral(points, count)
             total, error = total + integral, error + lost
         if len(self._floor):
             allowed = self._floored(points, count)[self._floored.codes] >= self._floor
@@ -118,14 +120,8 @@ class Collapsed:
         drawn = dict(values)
         points = Points(self.data, drawn)
         with np.errstate(all="ignore"):
-            for name, block in self.blocks.items():
-                if self.plan.closed_form:
-                    draws = block.law(points).sample(count, rng)
-                else:
-                    draws = block.law(points, count).sample((), rng)
-                drawn[name] = np.moveaxis(draws, 0, -1)
-            if gaussian := self.gaussian or self.scaled:
-                drawn.update(gaussian.draw(points, count, rng))
+            for part in reversed(self.parts):
+                drawn.update(part.draw(points, count, rng))
             for name in self.plan.forward:
                 drawn[name] = self.data.draw_forward(name, points, count, rng)
         return drawn

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from math import prod
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +11,11 @@ from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Atom, Opaque, Points
 from conjugacy.algebra.statistics import Floors, Linear, stack_ids
 from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics, split_off
+from conjugacy.blocks.interface import EPSILON, Terms
 from conjugacy.errors import ImproperError
 from conjugacy.families import Law
 from conjugacy.model.conjugates import Conjugate
+from conjugacy.model.plan import PlannedBlock
 
 
 def residual_matrix(table: AtomTable, part: Quadratics) -> tuple[sparse.csr_array, Monomials]:
@@ -57,6 +60,8 @@ def as_linear(table: AtomTable, part: Quadratics) -> Linear:
 class ConjugateBlock:
     """One variable, with its statistics' coefficients as sparse sums of the others' monomials."""
 
+    constant = False  # whether its law is the same at every point
+
     def __init__(
         self,
         name: str,
@@ -88,6 +93,31 @@ class ConjugateBlock:
             element = table.places({atoms[()]: 0})[floors.ids]
             self.floored = element >= 0
             self.floor[element[self.floored]] = floors.floor[self.floored]
+
+    @classmethod
+    def take(cls, planned: PlannedBlock, terms: Terms) -> Self | None:
+        if planned.family is None:
+            return None
+        name, linear, floors = planned.names[0], terms.linear, terms.floors
+        block = cls(name, planned.family, terms.data.shape(name), terms.table, linear, floors)
+        block.constant = terms.plan.closed_form
+        terms.linear = Linear(linear.coefficient[~block.received], linear.ids[~block.received])
+        terms.floors = Floors(floor=floors.floor[~block.floored], ids=floors.ids[~block.floored])
+        return block
+
+    def set_pilot(self, points: Points) -> None:
+        if all(np.isfinite(c).all() for c in self.coefficients(points, 1)[:2]):
+            self.law(points, 1)
+
+    def log_integral(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
+        total = self.log_normalizer(points, count)
+        # The log Γ of a huge concentration cancels between a prior and its posterior.
+        return total, 8 * EPSILON * np.where(np.isfinite(total), np.abs(total), 0)
+
+    def draw(self, points: Points, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        if self.constant:
+            return {self.name: np.moveaxis(self.law(points).sample(count, rng), 0, -1)}
+        return {self.name: np.moveaxis(self.law(points, count).sample((), rng), 0, -1)}
 
     def _coefficients(
         self, values: np.ndarray, batch: tuple[int, ...], floor: np.ndarray
@@ -138,7 +168,7 @@ class ConjugateBlock:
         return self._matrix[kept], self.floor[member], np.bincount(codes)
 
     @property
-    def footprint(self) -> int:
+    def work(self) -> int:
         """Values computed at each point of a log normaliser."""
         return self.monomials.footprint + 8 * self._distinct[0].shape[0]
 

@@ -67,11 +67,9 @@ class Marginal:
         with np.errstate(all="ignore"):
             for branch in self.branches:
                 points = self.remainder.points(vector[None], branch.data)
-                if branch.gaussian is not None:
-                    branch.gaussian.set_pilot(points)
+                branch.set_pilot(points)
             self.remainder.log_density(points)
-        self.cost = branch.footprint + sum(value.size for value in points.memo.values())
-        self.cost += int(branch.gaussian.operations / 24) if branch.gaussian else 0
+        self.cost = branch.work + sum(value.size for value in points.memo.values())
         self._chunk = 8 * int(np.clip(CHUNK_VALUES // (8 * max(self.cost, 1)), 1, 1024))
 
     def _by_setting(self, vectors: np.ndarray) -> np.ndarray:

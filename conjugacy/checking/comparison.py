@@ -17,7 +17,7 @@ from conjugacy.checking.draws import Draws
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
 from conjugacy.checking.remainders import QUADRATURE_COST, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
-from conjugacy.errors import NotConjugateError, TooLargeError
+from conjugacy.errors import TooLargeError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.labels.mixtures import FiniteMixture, find_mixtures, forward_variables
@@ -26,9 +26,12 @@ from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan, make_plan
-from conjugacy.routes.choice import MAX_DIMENSION, Strategy, choose_strategy
+from conjugacy.routes.choice import Decision, decide
+from conjugacy.routes.collapsed import MAX_SAMPLED_DIMENSION
+from conjugacy.routes.mixtures.route import MixtureRoute
+from conjugacy.routes.problem import Problem
 from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
-from conjugacy.routes.runs import dimension_of, listed
+from conjugacy.routes.runs import listed
 from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION
 
 VALUE_COST = 3e-9  # nominal seconds for each value that a marginal density computes
@@ -40,16 +43,15 @@ class Comparison:
     def __init__(
         self,
         inputs: Inputs,
-        strategy: Strategy,
+        problem: Problem,
         draws: Draws,
         findings: Findings,
         rng: np.random.Generator,
     ) -> None:
-        assert strategy.structure is not None and strategy.plan is not None
         self.inputs, self.draws, self.findings, self.rng = inputs, draws, findings, rng
-        self.structure, self.plan = strategy.structure, strategy.plan
-        self.enumerated = strategy.enumerated
-        self.settings: Sequence[Mapping[str, np.ndarray]] = strategy.settings()
+        self.structure, self.plan = problem.structure, problem.plan
+        self.enumerated, self.marginal = problem.enumerated, problem.marginal
+        self.settings: Sequence[Mapping[str, np.ndarray]] = self.marginal.settings
         self.size = sum(inputs.data.probe.values[name].size for name in inputs.data.graph.free)
 
     def _ready(self, names: Collection[str], given: Collection[str]) -> bool:
@@ -92,15 +94,6 @@ class Comparison:
             branches = self._branches(whitening, () if plan.closed_form else built)
             found += conditionals.gaussian_scores(branches, given, self.draws)
         return found
-
-    def _marginal(self) -> Marginal:
-        arguments = (self.inputs.data, self.inputs.statistics, self.settings)
-        try:
-            return Marginal(self.structure, self.plan, *arguments)
-        except NotConjugateError:  # these indices tie the Gaussian block to several scales
-            variables, factors = self.structure.variables, self.structure.factors
-            self.plan = make_plan(variables, factors, self.plan.integrated)
-            return Marginal(self.structure, self.plan, *arguments)
 
     def _closed_form(self) -> list[str]:
         """Returns the variables whose elements have named laws."""
@@ -167,7 +160,7 @@ class Comparison:
         try:
             if any(self.structure.variables[n].support == Space.DISCRETE for n in names):
                 raise UnreliableError("discrete variables remain that cannot be enumerated")
-            if remainder.dimension > MAX_DIMENSION:
+            if remainder.dimension > MAX_SAMPLED_DIMENSION:
                 raise UnreliableError(f"{remainder.dimension:,} dimensions remain")
             find_start(marginal, self.rng)
         except UnreliableError as error:
@@ -190,8 +183,7 @@ class Comparison:
 
     def run(self) -> None:
         draws, findings, rng, data = self.draws, self.findings, self.rng, self.inputs.data
-        marginal = self._marginal()
-        plan, self.settings = self.plan, marginal.settings
+        plan, marginal = self.plan, self.marginal
         if self.enumerated.keys() <= draws.values.keys() and (self._chosen() < 0).any():
             findings.impossible[listed(self.enumerated)] = "some draws make the data impossible"
             return
@@ -209,14 +201,12 @@ class Comparison:
         conditionals.compare_forward(plan.forward, data, draws, findings, rng)
 
 
-def _mixture(data: Binding, strategy: Strategy) -> FiniteMixture | None:
+def _mixture(data: Binding, decision: Decision) -> FiniteMixture | None:
     """The model's one mixture, unless the plan's own remainder is small enough to integrate."""
-    if strategy.mixture is not None:
-        return strategy.mixture.likelihood.mixture
-    if (
-        strategy.plan is None
-        or dimension_of(data, strategy.plan.remainder) <= MAX_INTEGRATED_DIMENSION
-    ):
+    if isinstance(route := decision.routes[0], MixtureRoute):
+        return route.plan.likelihood.mixture
+    problem = decision.problem
+    if problem is None or problem.dimension(problem.plan.remainder) <= MAX_INTEGRATED_DIMENSION:
         return None
     if len(mixtures := find_mixtures(data)) != 1:
         return None
@@ -227,16 +217,16 @@ def _mixture(data: Binding, strategy: Strategy) -> FiniteMixture | None:
 
 def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Generator) -> Draws:
     """Fill in the findings. Returns the draws as they were compared."""
-    strategy = choose_strategy(inputs.data)
-    reason = strategy.reason
+    decision = decide(inputs.data, inputs.statistics)
+    reason = decision.reason
     try:
-        if mixture := _mixture(inputs.data, strategy):
+        if mixture := _mixture(inputs.data, decision):
             from conjugacy.checking.mixtures import MixtureComparison  # loads Numba
 
-            searchable = strategy.mixture is not None
+            searchable = isinstance(decision.routes[0], MixtureRoute)
             return MixtureComparison(inputs, mixture, searchable, findings, rng).run(draws)
-        if strategy.plan is not None:
-            Comparison(inputs, strategy, draws, findings, rng).run()
+        if decision.problem is not None:
+            Comparison(inputs, decision.problem, draws, findings, rng).run()
             return draws
     except TooLargeError as error:
         reason = str(error)

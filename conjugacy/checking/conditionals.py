@@ -29,7 +29,9 @@ class _Conditional(Plan):
 
 def given_scales(plan: Plan) -> Plan:
     """The plan that leaves its scales unknown, so that its Gaussian block can be whitened."""
-    return _Conditional(**vars(replace(plan, scales={}, remainder=(*plan.remainder, *plan.scales))))
+    blocks = tuple(block for block in plan.blocks if not block.after_gaussian)
+    unscaled = replace(plan, blocks=blocks, remainder=(*plan.remainder, *plan.scales))
+    return _Conditional(**vars(unscaled))
 
 
 def _batches(
@@ -72,7 +74,7 @@ def gaussian_scores(branches: Branches, given: Sequence[str], draws: Draws) -> l
         if id(branch) not in piloted:
             piloted.add(id(branch))
             branch.gaussian.set_pilot(Points(branch.data, draws.at(index[-1:])))
-        values[:, index] = branch.gaussian.whiten(points, len(index), points.values)
+        values[:, index] = branch.gaussian.standardise(points, len(index), points.values)
     # Each whitened coordinate goes by the name of the element that it moves most.
     basis = branch.gaussian.pilot.basis  # type: ignore[union-attr]
     column = abs(basis).argmax(axis=0) if len(values) else np.empty(0, int)

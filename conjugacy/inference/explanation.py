@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from conjugacy.errors import NotConjugateError
+from conjugacy.families import Law
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.exact import Posterior
-from conjugacy.inference.inputs import Inputs, bind
-from conjugacy.inference.remedies import remedy_for
-from conjugacy.model.plan import MIXED_STATISTICS, Plan
-from conjugacy.routes.choice import Method, Strategy, choose_strategy, dimension_of, listed
+from conjugacy.inference.inputs import bind
+from conjugacy.model.plan import Plan
+from conjugacy.routes.choice import decide
+from conjugacy.routes.collapsed import ClosedFormRoute
+from conjugacy.routes.nuts import BY_PYMC
 
 
 class Row(NamedTuple):
@@ -45,88 +47,55 @@ class Explanation(Mapping[str, Row]):
         return html_table(Row._fields, self.rows, self.headline)
 
 
-def _headline(strategy: Strategy, inputs: Inputs) -> str:
-    plan = strategy.plan
-    if plan is None or strategy.method == Method.PYMC:
-        return f"Sampled by pm.sample, because {strategy.reason.rstrip('.')}."
-    if strategy.notes:
-        return f"Sampled as a {strategy.method.value}. {strategy.reason}".strip()
-    parts = ["Closed form"] if strategy.method == Method.CLOSED_FORM else []
-    for title, names in (
-        ("Gaussian block", plan.gaussian),
-        ("Conjugate", [*plan.scales, *plan.conjugate]),
-        ("Enumerated", strategy.enumerated),
-        ("Remaining, to be sampled", plan.remainder),
-    ):
-        if names and names is strategy.enumerated:
-            parts.append(f"{title}: {listed(names)}")
-        elif names:
-            size = dimension_of(inputs.data, names)
-            parts.append(f"{title}: {listed(names)} ({size:,} dimension{'s' * (size != 1)})")
-    if strategy.method == Method.REDUCED:
-        parts.append(f"PyMC's samplers run, because {strategy.reason}")
-    return ". ".join(parts) + "."
-
-
-def _solution(name: str, strategy: Strategy, exact: Posterior | None) -> tuple[str, str]:
-    plan, structure = strategy.plan, strategy.structure
-    if name in strategy.notes:
-        return strategy.notes[name]
-    if plan is None or structure is None:
-        return "pm.sample", strategy.reason
-    if name in strategy.enumerated:
-        low, high = strategy.enumerated[name]
-        return "enumerated", f"it is discrete, from {low.min()} to {high.max()}"
-    if exact is not None:
-        law = exact[name]
-        return "closed form", repr(law) if len(
-            repr(law)
-        ) <= 70 else f"{type(law).__name__} {law.shape}"
-    if name in plan.forward:
-        return "drawn last", "no data lie below it, so it follows its prior given its parents"
-    sampler = "sampled" if strategy.method == Method.COLLAPSED else "pm.sample"
-    family = plan.conditionals.get(name)
-    if name in plan.remainder:
-        why = plan.obstacles[name]
-        if family is not None:
-            return sampler, f"{family} given the rest; {why}"
-        if why.endswith(MIXED_STATISTICS):
-            prior = structure.factors[name].distribution
-            why = f"a {prior} prior is not conjugate here ({why.removesuffix(MIXED_STATISTICS)})"
-        remedy = remedy_for(name, structure)
-        return sampler, f"{why}; {remedy}" if remedy else why
-    conditions = [*plan.remainder, *strategy.enumerated]
-    given = f" given {listed(conditions, 4)}" if conditions else ""
-    if name in plan.gaussian:
-        return (
-            "integrated out" if strategy.method != Method.PYMC else sampler,
-            f"jointly Normal{given}",
-        )
-    return "integrated out" if strategy.method != Method.PYMC else sampler, f"{family}{given}"
-
-
 def explain(
     model: Any = None, *, data: Any = None, integrate: Collection[str] | None = None
 ) -> Explanation:
-    """How `sample` solves the model, given the same `data` and `integrate`."""
+    """Say how `sample` solves a model, and why, without sampling it.
+
+    Parameters
+    ----------
+    model : pm.Model, optional
+        By default, the model of the enclosing `with` block.
+    data, integrate : optional
+        As in `sample`.
+
+    Returns
+    -------
+    Explanation
+        It prints as a table, and maps each free variable's name to its `prior`, `how` and `why`.
+
+    Examples
+    --------
+    >>> import pymc as pm, conjugacy as cj
+    >>> with pm.Model() as model:
+    ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+    >>> cj.explain(model)["rate"].why
+    'Gamma(alpha=14, beta=4)'
+    """
     inputs = bind(model, data)
-    strategy = choose_strategy(
-        inputs.data, [integrate] if isinstance(integrate, str) else integrate
-    )
-    structure, exact, headline = strategy.structure, None, _headline(strategy, inputs)
-    if strategy.method == Method.CLOSED_FORM and structure and strategy.plan:
+    chosen = [integrate] if isinstance(integrate, str) else integrate
+    decision = decide(inputs.data, inputs.statistics, chosen)
+    route, problem = decision.routes[0], decision.problem
+    account = route.explain()
+    headline, notes = account.headline, dict(account.notes)
+    if route.method in BY_PYMC:
+        headline = f"{headline} Sampled by pm.sample, because {decision.reason}.".strip()
+    elif problem is not None and isinstance(route, ClosedFormRoute):
         try:
-            exact = Posterior(structure, strategy.plan, inputs)
+            exact = Posterior(problem.structure, problem.plan, inputs)
+            notes = {name: ("closed form", _brief(exact[name])) for name in exact}
         except NotConjugateError as error:
-            if strategy.plan.scales and not strategy.plan.forward:
-                return explain(model, data=data, integrate=strategy.plan.integrated)
             headline = f"Drawn exactly, though not every marginal has a name: {error}"
     rows = tuple(
         Row(
             name,
-            structure.factors[name].distribution if structure else "",
-            *_solution(name, strategy, exact),
+            problem.whole.factors[name].distribution if problem else "",
+            *notes.get(name, (route.method, decision.reason)),
         )
         for name in inputs.data.graph.free
     )
-    return Explanation(strategy.method.value, headline, rows, strategy.plan)
+    return Explanation(route.method, headline, rows, problem.plan if problem else None)
+
+
+def _brief(law: Law) -> str:
+    return repr(law) if len(repr(law)) <= 70 else f"{type(law).__name__} {law.shape}"

@@ -47,7 +47,7 @@ class MixtureDensity:
             if variable.support not in _SUMMARISED_PRIORS
             or (variable.support != Space.REAL and data.graph.transforms.get(name) is None)
         )
-        plan = Plan((), {}, {}, (), by_pymc, {}, {})
+        plan = Plan(remainder=by_pymc)
         self._reduced = Collapsed(structure, plan, data, statistics)
         self.coordinates = Remainder(data, names, self._reduced.leftover)
 

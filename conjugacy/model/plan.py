@@ -29,22 +29,48 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Given the `remainder`, the `gaussian` block and each of `conjugate` are independent.
+class PlannedBlock:
+    """Variables that are integrated out together.
 
-    `scales` are conjugate once the Gaussian block is integrated out, and only where nothing else
-    remains. `forward` variables have no data below them, and are drawn last, in order.
-    `conditionals` names the family of each variable given all the others, and `obstacles` says
-    why a variable remains.
+    They are jointly Gaussian if `family` is None. Otherwise there is one variable, whose elements
+    are independent members of that family. `after_gaussian` marks a scale that is conjugate only
+    once the Gaussian block has been integrated out.
     """
 
-    gaussian: tuple[str, ...]
-    conjugate: dict[str, Conjugate]
-    scales: dict[str, Conjugate]
-    forward: tuple[str, ...]
-    remainder: tuple[str, ...]
-    conditionals: dict[str, str]
-    obstacles: dict[str, str]
+    names: tuple[str, ...]
+    family: Conjugate | None = None
+    after_gaussian: bool = False
+
+    @property
+    def description(self) -> str:
+        return self.family.name if self.family else "jointly Normal"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The `blocks` are integrated out in order, which leaves a density of the `remainder`.
+
+    `forward` variables have no data below them, and are drawn last, in order. `conditionals` names
+    the family of each variable given all the others, and `obstacles` says why a variable remains.
+    """
+
+    blocks: tuple[PlannedBlock, ...] = ()
+    remainder: tuple[str, ...] = ()
+    forward: tuple[str, ...] = ()
+    conditionals: dict[str, str] = field(default_factory=dict)
+    obstacles: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def gaussian(self) -> tuple[str, ...]:
+        return tuple(name for block in self.blocks if not block.family for name in block.names)
+
+    @property
+    def conjugate(self) -> dict[str, Conjugate]:
+        return {b.names[0]: b.family for b in self.blocks if b.family and not b.after_gaussian}
+
+    @property
+    def scales(self) -> dict[str, Conjugate]:
+        return {b.names[0]: b.family for b in self.blocks if b.family and b.after_gaussian}
 
     @property
     def integrated(self) -> tuple[str, ...]:
@@ -206,13 +232,13 @@ def _choose(
         obstacles = {}
     else:
         scales = {}
-    remainder = tuple(name for name in variables if name in obstacles)
+    blocks = [PlannedBlock(tuple(n for n in variables if n in gaussian))] if gaussian else []
+    blocks += [PlannedBlock((name,), family, True) for name, family in scales.items()]
+    blocks += [PlannedBlock((name,), conjugate[name]) for name in variables if name in conjugate]
     return Plan(
-        tuple(name for name in variables if name in gaussian),
-        {name: conjugate[name] for name in variables if name in conjugate},
-        scales,
+        tuple(blocks),
+        tuple(name for name in variables if name in obstacles),
         forward,
-        remainder,
         {n: f.name if f else "Normal" for n, f in families.items() if not isinstance(f, str)},
         obstacles,
     )

@@ -53,9 +53,6 @@ def find_start(
         points = marginal.remainder.points(nearby[None], branch.data)
         if branch.gaussian and not np.isfinite(branch.gaussian.rows.multipliers(points, 1)).all():
             raise UnreliableError("a scale is not positive at the initial point")
-        for block in branch.blocks.values():
-            if all(np.isfinite(c).all() for c in block.coefficients(points, 1)[:2]):
-                block.law(points, 1)  # raises if improper
     marginal.set_pilot(nearby)
     return start
 

@@ -1,4 +1,4 @@
-"""What a call of `sample` asks for, and what each way of sampling hands back."""
+"""What a sampler hands back, and whether its chains have converged."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -12,17 +12,6 @@ from conjugacy.routes.trees import Drawer
 
 MIN_DRAWS = 100  # a chain, both to judge convergence and as effective draws
 MAX_RHAT = 1.01
-
-
-@dataclass(frozen=True)
-class Request:
-    draws: int
-    chains: int
-    cores: int
-    rng: np.random.Generator
-    initvals: Mapping[str, Any] | None
-    progressbar: bool
-    pymc_arguments: Mapping[str, Any]  # for pm.sample, with no model, var_names or initvals
 
 
 @dataclass(frozen=True)
@@ -55,11 +44,11 @@ def warn_not_converged(problem: str) -> None:
     log_warnings([SamplerWarning(WarningType.CONVERGENCE, message, "warn")])
 
 
-def warn_unless_converged(moved: np.ndarray) -> None:
-    """With PyMC's thresholds."""
+def convergence_problem(moved: np.ndarray) -> str:
+    """What is wrong with draws (chains, draws, d) by PyMC's thresholds, or an empty string."""
     chains, draws, _ = moved.shape
     if draws < MIN_DRAWS:
-        return
+        return ""
     from arviz_stats.base import array_stats
 
     problems = []
@@ -67,5 +56,4 @@ def warn_unless_converged(moved: np.ndarray) -> None:
         problems.append(f"R-hat is {rhat:.3f}, over {MAX_RHAT}: the chains disagree")
     if (ess := array_stats.ess(moved, chain_axis=0, draw_axis=1).min()) < MIN_DRAWS * chains:
         problems.append(f"the effective sample size is {ess:.0f}, under {MIN_DRAWS} a chain")
-    if problems:
-        warn_not_converged(f"{'; '.join(problems)}. Draw more")
+    return f"{'; '.join(problems)}. Draw more" if problems else ""

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import conjugacy as cj
-from conjugacy.blocks.marginal import Marginal
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
-from conjugacy.routes.choice import choose_strategy
+from conjugacy.routes.problem import Problem
 from tests import zoo
 from tests.oracle import closed_form_gaps, identity_gaps
 
@@ -42,8 +41,7 @@ def test_lookalikes_are_refused_and_keep_their_density(name):
 
 def test_cancellation_at_a_huge_concentration_never_looks_likely():
     data = Binding(ModelGraph(zoo.COLLAPSED["beta_groups"]()))
-    strategy = choose_strategy(data)
-    marginal = Marginal(strategy.structure, strategy.plan, data)
+    marginal = Problem.of(data).marginal
     marginal.set_pilot(np.zeros(2))
     far = np.column_stack([np.full(200, 1.9), np.linspace(20, 600, 200)])
     assert marginal(far).max() < marginal(np.zeros((1, 2)))[0] - 20

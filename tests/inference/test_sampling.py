@@ -28,7 +28,12 @@ def multilevel():
 @pytest.fixture
 def pymc_calls(monkeypatch):
     calls = []
-    monkeypatch.setattr(pm, "sample", lambda **arguments: calls.append(arguments))
+
+    def record(**arguments):
+        calls.append(arguments)
+        return xr.DataTree.from_dict({"posterior": xr.Dataset()})
+
+    monkeypatch.setattr(pm, "sample", record)
     return calls
 
 
@@ -93,24 +98,20 @@ def test_asking_for_pymc_goes_straight_there(option, pymc_calls):
 
 
 def test_one_log_line_says_what_happened(caplog, pymc_calls):
-    with pm.Model() as logistic:
-        pm.Bernoulli(
-            "y", logit_p=zoo.X @ pm.Normal("b", shape=3) + pm.Flat("a"), observed=zoo.flips
-        )
+    with pm.Model() as counts:
+        pm.Normal("y", pm.Poisson("n", 3), observed=2.5)
     with caplog.at_level(logging.INFO, "conjugacy"):
-        for model in (zoo.EXACT["beta_bernoulli"](), multilevel(), logistic):
+        for model in (zoo.EXACT["beta_bernoulli"](), multilevel(), counts):
             cj.sample(model=model, random_seed=0)
     first, second, third = (r.getMessage() for r in caplog.records if r.name == "conjugacy")
     assert "closed form" in first and "sampled tau" in second and "pm.sample" in third
     assert len(pymc_calls) == 1
 
 
-def test_chains_that_disagree_warn(caplog):
+def test_chains_that_disagree_are_a_problem():
     draws = np.random.default_rng(0).normal(size=(2, 500, 1))
-    runs.warn_unless_converged(draws)
-    assert not caplog.records
-    runs.warn_unless_converged(draws + np.array([0, 2])[:, None, None])
-    assert "not converged" in caplog.text
+    assert not runs.convergence_problem(draws)
+    assert "R-hat" in runs.convergence_problem(draws + np.array([0, 2])[:, None, None])
 
 
 def test_ctrl_c_returns_the_draws_so_far(monkeypatch):
@@ -215,14 +216,6 @@ def test_a_bound_may_depend_on_an_earlier_discrete_variable():
     posterior = cj.sample(3000, chains=2, model=model, random_seed=0)["posterior"]
     assert (posterior["second"] >= posterior["first"]).all()
     assert_frequencies(posterior["second"], values, masses / masses.sum(), 6000)
-
-
-def test_a_hierarchical_logistic_model_goes_to_pymc_whole(pymc_calls):
-    with pm.Model() as model:
-        effect = pm.Normal("effect", pm.Normal("mu"), pm.HalfNormal("tau"), shape=zoo.G)
-        pm.Bernoulli("y", logit_p=effect[zoo.g] + zoo.x, observed=zoo.flips)
-    cj.sample(model=model)
-    assert [call["model"] for call in pymc_calls] == [model]
 
 
 def test_an_operation_with_no_python_implementation_falls_back(pymc_calls):

@@ -13,6 +13,7 @@ from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Atom, Points, Unknown
 from conjugacy.algebra.statistics import stack_ids
 from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics, split_off
+from conjugacy.blocks.interface import Terms
 from conjugacy.model.factors import Variable
 
 
@@ -33,6 +34,11 @@ class BlockColumns:
         self.basis = sparse.eye_array(self.size, format="csc")
         if any(variable.zero_sum_axes for variable in variables):
             self.basis = sparse.block_diag(list(map(self._basis, variables)), format="csc")
+
+    @classmethod
+    def of(cls, names: Sequence[str], terms: Terms) -> "BlockColumns":
+        variables = [terms.structure.variables[name] for name in names]
+        return cls(variables, {name: terms.data.shape(name) for name in names})
 
     def _basis(self, variable: Variable) -> sparse.sparray:
         shape = self.shapes[variable.name]

@@ -6,6 +6,7 @@ weights set to 1 the block has the same mean, and its covariance needs only resc
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +19,10 @@ from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics
 from conjugacy.blocks.conjugate import weight_ids
 from conjugacy.blocks.gaussian.least_squares import BlockSolution, ordered_basis
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
+from conjugacy.blocks.interface import Terms
 from conjugacy.errors import NotConjugateError
 from conjugacy.families import Law
+from conjugacy.model.plan import PlannedBlock
 from conjugacy.numerics import matrices
 
 ROUNDING = 4 * np.finfo(float).eps
@@ -51,6 +54,8 @@ class Spread:
 class ScaledGaussian:
     """`message` is the log of the integral over the block, in the statistics of the scales."""
 
+    work = 0
+
     def __init__(
         self, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics]
     ) -> None:
@@ -79,6 +84,21 @@ class ScaledGaussian:
             products = (residual * residual.mT).ravel()
             messages.append(Linear(-0.5 * products, stack_ids([weight_ids(table, part)])))
         self.message = Linear.total(messages + self._log_weights(free_owner))
+
+    @classmethod
+    def take(cls, planned: PlannedBlock, terms: Terms) -> Self | None:
+        if planned.family or not terms.plan.closed_form:
+            return None
+        block = cls(terms.table, BlockColumns.of(planned.names, terms), terms.quadratics)
+        terms.linear, terms.quadratics = Linear.total([terms.linear, block.message]), []
+        return block
+
+    def set_pilot(self, points: Points) -> None:
+        """The block is solved once and for all, so it needs no pilot."""
+
+    def log_integral(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Zero, because the integral has been left among the terms for the scales' own blocks."""
+        return np.zeros(count), np.zeros(count)
 
     def _residuals(self, augmented: sparse.csr_array, owners: np.ndarray) -> np.ndarray:
         """With a perfect fit's rounding error set to 0, lest it pass for a small variance."""

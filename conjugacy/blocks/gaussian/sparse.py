@@ -1,6 +1,7 @@
 """Integrate the Gaussian block out, and draw it, at a batch of points of the remainder."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -11,9 +12,9 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.blocks.atoms import AtomTable, Quadratics
 from conjugacy.blocks.gaussian.least_squares import BlockSolution, gram, ordered_basis
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
+from conjugacy.blocks.interface import EPSILON, Terms
+from conjugacy.model.plan import PlannedBlock
 from conjugacy.numerics.elimination import Fill
-
-EPSILON = np.finfo(float).eps
 
 
 class GaussianBlock:
@@ -25,6 +26,13 @@ class GaussianBlock:
         self.columns = columns
         self.rows = ResidualRows.of(table, columns, parts, whiten=True)
         self._basis = ordered_basis(self.rows, columns)
+
+    @classmethod
+    def take(cls, planned: PlannedBlock, terms: Terms) -> Self | None:
+        if planned.family:
+            return None
+        parts, terms.quadratics = terms.quadratics, []
+        return cls(terms.table, BlockColumns.of(planned.names, terms), parts)
 
     def solve(self, points: Points) -> BlockSolution:
         """At the only point."""
@@ -62,13 +70,11 @@ class GaussianBlock:
         )
 
     @property
-    def footprint(self) -> int:
-        return 3 * len(self.rows.pairs) + self.rows.weights.footprint + self.rows.scalings.footprint
-
-    @property
-    def operations(self) -> float:
-        """Of one point's factorisation."""
-        return self._fill.operations + len(self._values) + 30 * len(self._fill.starts)
+    def work(self) -> int:
+        rows, fill = self.rows, self._fill
+        operations = fill.operations + len(self._values) + 30 * len(fill.starts)
+        multipliers = 3 * len(rows.pairs) + rows.weights.footprint + rows.scalings.footprint
+        return multipliers + int(operations / 24)
 
     def _factorise(
         self, points: Points, count: int, vectors: np.ndarray | None = None, whiten: bool = False
@@ -109,7 +115,9 @@ class GaussianBlock:
         vectors += self.pilot.mean[:, None]
         return self.columns.unpack(vectors)
 
-    def whiten(self, points: Points, count: int, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    def standardise(
+        self, points: Points, count: int, values: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
         """The inverse of `draw`: right draws give independent standard normals, (free, count)."""
         vectors = np.concatenate([values[name].reshape(-1, count) for name in self.columns.shapes])
         across = self.columns.basis.T

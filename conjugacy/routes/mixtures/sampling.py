@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugacy.algebra.expressions import Points
-from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.errors import ImproperError
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.labels.mixtures import FiniteMixture, draw_forward
@@ -20,8 +19,10 @@ from conjugacy.labels.result import MixtureDraws
 from conjugacy.labels.starts import find_starts
 from conjugacy.labels.target import Parameters, Target
 from conjugacy.model.factors import Space
+from conjugacy.routes.interface import Request
+from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
-from conjugacy.routes.runs import Request, Run, dimension_of, listed
+from conjugacy.routes.runs import Run, dimension_of, listed
 
 # PyMC samples labels one at a time, so a model that declares them is taken on at ten times these.
 MAX_WALKED = 48  # coordinates that have no exact conditional
@@ -30,7 +31,7 @@ MAX_PLAIN_WORK = 1e5  # elements × components × coordinates, where rows have n
 
 
 @dataclass(frozen=True)
-class MixtureRoute:
+class MixturePlan:
     parameters: Parameters
     likelihood: Likelihood
     symmetry: Symmetry
@@ -68,17 +69,15 @@ class MixtureRoute:
         why = "no data lie below it, so it follows its prior given its parents"
         return notes | dict.fromkeys(self.parameters.forward, ("drawn last", why))
 
-    def sample(
-        self, request: Request, statistics: Mapping[str, FactorStatistics], normalised: bool
-    ) -> Run:
-        """`statistics` stands in for the rows of other likelihoods."""
-        target = Target(self.parameters, self.likelihood, self.symmetry, statistics)
+    def sample(self, request: Request, problem: Problem) -> Run:
+        target = Target(self.parameters, self.likelihood, self.symmetry, problem.statistics)
+        normalised = problem.whole.unnormalised is None
         return _as_run(self, target, _draw_parameters(self, target, request), normalised)
 
 
 def plan_mixture(
     structure: Factorization, mixture: FiniteMixture, enumerable: bool
-) -> MixtureRoute | None:
+) -> MixturePlan | None:
     """None where the other routes serve better, or where this one would not be right.
 
     `enumerable` says that the labels are few enough to be summed over jointly.
@@ -104,7 +103,7 @@ def plan_mixture(
         gains = symmetry.same_likelihood or (mixture.label is not None and not enumerable)
         if not gains or walked * likelihood.size > allowance * MAX_PLAIN_WORK:
             return None
-    return MixtureRoute(parameters, likelihood, symmetry, given)
+    return MixturePlan(parameters, likelihood, symmetry, given)
 
 
 def _require_proper(others: Factorization, symmetry: Symmetry, weighing: frozenset[str]) -> None:
@@ -138,21 +137,21 @@ class _Drawn(dict[str, np.ndarray]):
         return self[name]
 
 
-def _draw_parameters(route: MixtureRoute, target: Target, request: Request) -> MixtureDraws:
+def _draw_parameters(route: MixturePlan, target: Target, request: Request) -> MixtureDraws:
     shape, rng = (request.chains, request.draws), request.rng
     if not target.names:
         target.likelihood.memberships({}, 1)  # raises if some row is impossible
         evidence = target(np.empty((1, 0))).item(), 0.0
         return MixtureDraws({}, shape, "", log_evidence=evidence)
     conditionals = Conditionals(target, route.given)
-    starts = find_starts(target, conditionals, request.initvals, rng)
+    starts = find_starts(target, conditionals, next(iter(request.initvals), None), rng)
     with progress_bar("Sampling", None, request.progressbar) as advance:
         found = sample_independently(target, starts, shape, rng, advance)
         return found or sample_population(target, conditionals, starts, shape, rng, advance)
 
 
-def _as_run(route: MixtureRoute, target: Target, draws: MixtureDraws, normalised: bool) -> Run:
-    attrs: dict[str, object] = {"method": "mixture", "relabelled": int(route.relabels)}
+def _as_run(route: MixturePlan, target: Target, draws: MixtureDraws, normalised: bool) -> Run:
+    attrs: dict[str, object] = {"relabelled": int(route.relabels)}
     if normalised and draws.log_evidence[0] is not None:
         attrs |= dict(zip(("log_evidence", "log_evidence_error"), draws.log_evidence, strict=True))
     exact = [*filter(None, [target.mixture.label]), *target.forward]

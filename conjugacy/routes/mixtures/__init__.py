@@ -1,0 +1,1 @@
+"""Routes for models whose rows each belong to one of a few components."""

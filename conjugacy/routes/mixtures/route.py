@@ -1,0 +1,43 @@
+"""Sample a finite mixture with its labels summed out."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import xarray as xr
+
+from conjugacy.graph.labels.mixtures import find_mixtures
+from conjugacy.routes.collapsed import CollapsedRoute
+from conjugacy.routes.delivery import deliver
+from conjugacy.routes.interface import Account, Declined, Request
+from conjugacy.routes.problem import Problem
+
+if TYPE_CHECKING:
+    from conjugacy.routes.mixtures.sampling import MixturePlan
+
+
+@dataclass(frozen=True)
+class MixtureRoute:
+    """It is preferred wherever it applies, as no other route knows that labels can be permuted."""
+
+    method: ClassVar[str] = "mixture"
+    problem: Problem
+    plan: "MixturePlan"
+    cost: float = 0.0
+
+    @classmethod
+    def propose(cls, problem: Problem) -> Self | Declined:
+        if problem.integrate is not None or len(mixtures := find_mixtures(problem.data)) != 1:
+            return Declined()
+        from conjugacy.routes.mixtures.sampling import plan_mixture  # loads Numba
+
+        enumerable = bool(problem.enumerated) and not isinstance(
+            CollapsedRoute.propose(problem), Declined
+        )
+        plan = plan_mixture(problem.whole, mixtures[0], enumerable)
+        return Declined() if plan is None else cls(problem, plan)
+
+    def explain(self) -> Account:
+        return Account(f"Sampled as a mixture. {self.plan.reason}", self.plan.notes)
+
+    def sample(self, request: Request) -> xr.DataTree | Declined:
+        return deliver(self, self.problem, request, self.plan.sample(request, self.problem))
