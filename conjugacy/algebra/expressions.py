@@ -94,8 +94,10 @@ class Expression:
         return {}
 
     def _push(self, step: Step) -> Expression:
-        if step in (steps.ABS, steps.SIGN) and self.domain <= Domain.POSITIVE:
-            return self if step == steps.ABS else Known(lambda d: np.ones(self.shape(d)), 1.0)
+        if step == steps.ABS and self.domain <= Domain.POSITIVE:
+            return self
+        if step == steps.SIGN and _is_above_zero(self):
+            return Known(lambda data: np.ones(self.shape(data)), 1.0)
         return Atom(self, (step,))
 
     def _adopt(self, parts: Iterable[Expression]) -> None:
@@ -125,6 +127,20 @@ class Expression:
         return self * _lift(other) ** -1.0
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+def _is_above_zero(expression: Expression) -> bool:
+    """`Domain.POSITIVE` allows 0, as in the square of a count. This does not."""
+    if isinstance(expression, Known):
+        return expression.literal is not None and expression.literal > 0
+    if isinstance(expression, Atom):
+        names = [step.name for step in expression.chain if step.name != "power"]
+        if names and names != ["complement"]:
+            return names[-1] in ("exp", "sigmoid", "softplus")
+        return expression.domain <= Domain.POSITIVE and _is_above_zero(expression.source)
+    if isinstance(expression, Opaque):
+        return expression.domain <= Domain.POSITIVE
+    return expression.domain <= Domain.POSITIVE and all(map(_is_above_zero, expression.parts))
 
 
 class Known(Expression):
@@ -179,7 +195,7 @@ class Unknown(Expression):
         vars(self).update(unknowns=frozenset([self.name]), label=self.name)
 
     def evaluate(self, points: Points) -> np.ndarray:
-        return points.values[self.name]
+        return points.values[self.name].astype(float, copy=False)
 
 
 class Opaque(Expression):

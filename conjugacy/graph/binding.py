@@ -15,9 +15,16 @@ from pytensor.tensor.elemwise import DimShuffle
 from conjugacy.algebra.expressions import Points
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph import interpreter
-from conjugacy.graph.interpreter import Values, postorder, widen
-from conjugacy.graph.model import RANDOM, ModelGraph, is_scalar_op, is_shape, unwrap
-from conjugacy.graph.variables import describe_variable, is_distribution, size_of
+from conjugacy.graph.drawing import draw
+from conjugacy.graph.interpreter import Values, at_point, postorder, widen
+from conjugacy.graph.model import RAGGED, RANDOM, ModelGraph, is_scalar_op, is_shape, unwrap
+from conjugacy.graph.variables import (
+    describe_variable,
+    is_component,
+    is_distribution,
+    is_library_class,
+    size_of,
+)
 from conjugacy.model.factors import Space
 
 
@@ -73,7 +80,8 @@ class Binding:
         """Let go of what was computed from the data. It is computed again if it is needed."""
         self.constants: Values = {}
         self._values: Values = {v: a for v, a in self.roots.items() if a.dtype != np.int32}
-        vars(self).pop("probe", None)
+        for name in ("probe", "_centre"):
+            vars(self).pop(name, None)
 
     def derive(
         self, data: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None
@@ -131,11 +139,46 @@ class Binding:
         return self.observation(name)
 
     def evaluate(self, variable: Variable, points: Points) -> np.ndarray:
-        """Any variable at the points, which are its last axis."""
+        """Any variable at the points, which are its last axis. It is NaN where it cannot be had."""
+        if (found := points.memo.get(variable)) is not None:
+            return found
+        unknowns = self.graph.unknowns(variable) - self._fixed
+        if RAGGED in unknowns and any(v.shape[-1] > 1 for v in points.values.values()):
+            return self._evaluate_ragged(variable, points)
+        try:
+            return self._evaluate(variable, points)
+        except Exception as error:  # an operation has failed at every one of these points
+            fatal = isinstance(error, NotImplementedError | MemoryError)
+            if fatal or not unknowns or points is self._centre:
+                raise
+            other = self._centre if points is self.probe else self.probe
+            return np.full(self.evaluate(variable, other).shape, np.nan)
+
+    def _evaluate_ragged(self, variable: Variable, points: Points) -> np.ndarray:
+        """Points cannot share an array where shapes depend on their values, so each goes alone."""
+        names = self.graph.unknowns(variable) - self._fixed - {RAGGED}
+        values = {name: points.values[name] for name in names}
+        results = [
+            self.evaluate(variable, Points(self, {n: at_point(v, i) for n, v in values.items()}))
+            for i in range(max((v.shape[-1] for v in values.values()), default=1))
+        ]
+        if any(result.shape != self.evaluate(variable, self.probe).shape for result in results):
+            raise InvalidInputError(
+                f"The shape of {variable.name or variable!r} changes with the values of "
+                f"{', '.join(sorted(names))}, so its draws make no array. Leave it out with "
+                "var_names=[...]."
+            )
+        return np.concatenate(results, axis=-1)
+
+    def _evaluate(self, variable: Variable, points: Points) -> np.ndarray:
         graph, fixed, varying = self.graph, self._values, points.memo
 
         def needs(each: Variable) -> Any:
-            if each in graph.inputs or each in graph.observed_names or is_shape(each):
+            if each in graph.inputs or each in graph.observed_names:
+                return ()
+            if RAGGED in graph.dependencies(each):
+                return interpreter.inputs_of(each)
+            if is_shape(each):
                 return ()
             if is_scalar_op(each, scalars.Second):
                 return each.owner.inputs[1:]
@@ -165,11 +208,17 @@ class Binding:
     def draw_forward(
         self, name: str, points: Points, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """A free variable from its own distribution, given its parents at each point."""
+        """Draw a `drawable` free variable given its parents at `count` points: (*shape, count)."""
+
+        def value(variable: Variable) -> np.ndarray:
+            if not is_component(self.graph, variable):
+                return self.evaluate(variable, points)
+            return draw(variable, list(map(value, variable.owner.inputs)), rng, count)
+
         rv = unwrap(self.graph.free[name])
-        inputs = [self.evaluate(variable, points) for variable in rv.owner.inputs]
         try:
-            return interpreter.apply(rv.owner, inputs, (rng, count))[rv.index]
+            drawn = draw(rv, list(map(value, rv.owner.inputs)), rng, count)
+            return np.broadcast_to(drawn, (*drawn.shape[:-1], count))
         except ValueError as error:
             raise InvalidInputError(f"The parameters of {name!r} are invalid: {error}") from None
 
@@ -204,7 +253,13 @@ class Binding:
 
     @cached_property
     def probe(self) -> Points:
+        """One arbitrary point inside the support, from which shapes are read."""
         return Points(self, _ProbeValues(self))
+
+    @cached_property
+    def _centre(self) -> Points:
+        """PyMC's initial point, which is slower to find than `probe`, and where it must work."""
+        return Points(self, _InitialValues(self))
 
 
 class _Either:
@@ -227,8 +282,27 @@ class _ProbeValues(dict[str, np.ndarray]):
             [owner] = [key for key, value in graph.value_variables.items() if value.name == name]
             self[name] = np.zeros_like(binding.evaluate(graph.forward(owner), binding.probe))
             return self[name]
+        self[name] = self._point(name)
+        return self[name]
+
+    def _initial(self, name: str, points: Points) -> np.ndarray:
+        binding, graph = self.binding, self.binding.graph
+        rv, shape = unwrap(graph.free[name]), binding.declared_shape(graph.free[name])
+        chosen = graph.model.rvs_to_initial_values.get(graph.model.named_vars[name])
+        if isinstance(chosen, np.ndarray | np.generic | int | float | list):
+            value = widen(np.asarray(chosen, rv.type.dtype))
+        else:
+            value = binding.evaluate(support_point(rv), points)
+        return np.broadcast_to(value, (*shape, 1))
+
+    def _point(self, name: str) -> np.ndarray:
+        binding, graph = self.binding, self.binding.graph
         shape = binding.declared_shape(graph.free[name])
-        support = describe_variable(graph, name).support
+        support, rv = describe_variable(graph, name).support, unwrap(graph.free[name])
+        # The ends of these supports depend on parameters. A point that is a draw tells nothing.
+        bounded = support in (Space.DISCRETE, Space.OTHER) and is_distribution(rv)
+        if bounded and is_library_class(rv.owner.op) and rv not in ancestors([support_point(rv)]):
+            return self._initial(name, binding.probe)
         # An irrational stride: no two elements agree, and no sum of them is 1 by chance.
         steps = np.arange(np.prod(shape, dtype=int)) + 1 + np.pi * list(graph.free).index(name)
         values = 0.2 + 0.6 * (steps * np.sqrt(2) % 1).reshape(shape)
@@ -238,5 +312,9 @@ class _ProbeValues(dict[str, np.ndarray]):
             values = values * np.eye(shape[-1])
         elif support == Space.DISCRETE:
             values = np.zeros(shape, np.int64)
-        self[name] = np.asarray(values)[..., None]
-        return self[name]
+        return np.asarray(values)[..., None]
+
+
+class _InitialValues(_ProbeValues):
+    def _point(self, name: str) -> np.ndarray:
+        return self._initial(name, self.binding._centre)

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytensor.scalar as scalars
+from pytensor.assumptions.specify import SpecifyAssumptions
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import MatrixInverse
 from pytensor.tensor.math import Dot
 
 from conjugacy.algebra.expressions import Atom, Expression, Known, call, move
+from conjugacy.algebra.steps import Domain
 from conjugacy.graph.interpreter import SUBTENSOR
 from conjugacy.graph.links import Links, is_transpose
 from conjugacy.graph.model import is_scalar_op, unwrap
@@ -82,15 +85,35 @@ def split_covariance(links: Links, variable: Variable) -> SplitCovariance:
         if inner.scale is ONE or isinstance(op, DimShuffle):
             scale = ONE if inner.scale is ONE else move(arrange, [inner.scale])
             return replace(inner, scale=scale, choose=lambda m: move(arrange, [inner.choose(m)]))
+    if isinstance(op, Dot) and (squared := _split_square(links, node)):
+        return squared
     if not links.unknowns(variable):
         return SplitCovariance(links(variable))
     if product := _scalar_and_rest(links, variable):
         inner = split_covariance(links, product[1])
         return replace(inner, scale=product[0] * inner.scale)
-    if isinstance(op, Dot) and is_transpose(node.inputs[1]):
-        root = unwrap(node.inputs[0])
-        product = _scalar_and_rest(links, root)
-        if unwrap(node.inputs[1].owner.inputs[0]) is root and product:
-            square = call(matrices.on_points(lambda r: r @ r.mT), "a product", links(product[1]))
-            return SplitCovariance(square, scale=product[0] ** 2.0)
     return SplitCovariance(_whole(links, variable))
+
+
+def _square_of_cholesky(root: np.ndarray) -> np.ndarray:
+    """PyMC reads the lower triangle of `chol=`, and has no density unless its diagonal is > 0."""
+    lower = np.tril(root)
+    positive = (np.diagonal(root, axis1=-2, axis2=-1) > 0).all(-1)
+    return np.where(positive[..., None, None], lower @ lower.mT, np.nan)
+
+
+def _split_square(links: Links, node: Apply) -> SplitCovariance | None:
+    """Split L Lᵀ, where L may be a scalar times a matrix."""
+    left, right = node.inputs
+    root = unwrap(left)
+    if not is_transpose(right) or unwrap(right.owner.inputs[0]) is not root:
+        return None
+    if not links.graph.dependencies(root):  # PyTensor multiplies constants out first
+        return None
+    is_cholesky = left.owner and isinstance(left.owner.op, SpecifyAssumptions)
+    square = matrices.on_points(_square_of_cholesky if is_cholesky else lambda r: r @ r.mT)
+    product = _scalar_and_rest(links, root)
+    if product and not (is_cholesky and product[0].domain > Domain.SIGNED):
+        matrix = call(square, "a product", links(product[1]))
+        return SplitCovariance(matrix, scale=product[0] ** 2.0)
+    return SplitCovariance(call(square, "a matrix product", links(root)))

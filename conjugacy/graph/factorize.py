@@ -13,8 +13,9 @@ from pytensor.tensor.random import basic
 
 from conjugacy.algebra.expressions import Expression, Known
 from conjugacy.errors import NotConjugateError
+from conjugacy.graph.broadcasts import require_pymc_broadcasts
 from conjugacy.graph.covariances import split_covariance
-from conjugacy.graph.forward import parameters_stay_in_range
+from conjugacy.graph.forward import is_drawable
 from conjugacy.graph.imputation import imputed_vectors, joined_value
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
@@ -66,7 +67,7 @@ def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
         )
     variables = {
         name: replace(
-            v, drawable=v.drawable and parameters_stay_in_range(links, unwrap(graph.free[name]))
+            v, drawable=not v.restriction and is_drawable(links, unwrap(graph.free[name]))
         )
         for name, v in links.variables.items()
     }
@@ -121,12 +122,16 @@ def _factor(links: Links, name: str) -> Factor:
         unnormalised = f"the {distribution} prior of {name!r} is improper"
     elif restriction:
         unnormalised = f"the {restriction} transform of {name!r} may cut its prior's mass"
-    elif not observed and not mass_is_known(graph, rv):
-        unnormalised = f"the mass of the {distribution} prior of {name!r} is not known"
+    elif not unnormalised and not mass_is_known(graph, rv):
+        unnormalised = f"the {distribution} {role} of {name!r} is not known to integrate to 1"
     complete = tuple(piece for piece in pieces if piece is not None)
+    options: dict[str, Any] = {
+        "unnormalised": unnormalised,
+        "check": require_pymc_broadcasts if observed else None,
+    }
     if len(complete) == len(pieces):
-        return Factor(name, distribution, observed, unknowns, complete, unnormalised=unnormalised)
-    return Factor(name, distribution, observed, unknowns, None, obstacle, unnormalised=unnormalised)
+        return Factor(name, distribution, observed, unknowns, complete, **options)
+    return Factor(name, distribution, observed, unknowns, None, obstacle, **options)
 
 
 def _plain_parameters(rv: Tensor) -> list[Tensor]:

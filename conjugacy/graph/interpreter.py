@@ -3,6 +3,7 @@
 Every value carries the points as its last axis, of length 1 where it is the same at all of them.
 Indexing, reshaping and broadcasting then need no change. Integers and floats are kept at 64 bits.
 An operation with no rule here runs its own `perform`, a point at a time.
+Where an operation raises at some points only, those points get NaN and the others their values.
 """
 
 import threading
@@ -84,7 +85,7 @@ _SCALAR_RULES: dict[type, Callable[..., np.ndarray]] = {
     scalars.Second: lambda x, y: np.broadcast_to(y, np.broadcast_shapes(x.shape, y.shape)),
     scalars.Identity: lambda x: x,
     scalars.Cast: lambda x: x,
-    scalars.Clip: np.clip,
+    scalars.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     scalars.Softplus: lambda x: np.logaddexp(0, x),
     scalars.Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
 }
@@ -113,7 +114,11 @@ def _elementwise(node: Apply, inputs: Sequence[np.ndarray]) -> np.ndarray | None
     kind = _kind(node.outputs[0])
     if kind is not np.bool_ and not isinstance(op, scalars.Switch | scalars.Second | scalars.Cast):
         inputs = [x.astype(np.result_type(x, kind), copy=False) for x in inputs]
-    return np.asarray(function(*inputs)).astype(kind, copy=False)
+    result, own = np.asarray(function(*inputs)), np.dtype(node.outputs[0].type.dtype)
+    wraps = own.kind == "u" or (own.kind == "i" and own.itemsize < 4)
+    if wraps and isinstance(op, scalars.Cast | scalars.Invert):  # here the width is the meaning
+        result = result.astype(own)
+    return result.astype(kind, copy=False)
 
 
 def _spread(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -253,33 +258,85 @@ def _single(node: Apply, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
 
 
 def apply(node: Apply, inputs: Sequence[np.ndarray], rng: Any = None) -> list[np.ndarray]:
-    """All outputs of one node."""
+    """All outputs of one node. It raises only if the operation fails at every point."""
     if isinstance(node.op, RandomVariable):
         if rng is None:
             raise NotImplementedError(f"{node.op} is random, and no variable of the model")
         return [inputs[0], _draw(node, inputs, rng)]
-    if len(node.outputs) == 1 and inputs and (result := _single(node, inputs)) is not None:
-        return [result]
+    pairs = list(zip(node.inputs, inputs, strict=True))
+    if failed := [mask for pair in pairs if (mask := _failed_points(*pair)) is not None]:
+        return _without_points(node, inputs, reduce(np.logical_or, failed), rng)
+    try:
+        if len(node.outputs) == 1 and inputs and (result := _single(node, inputs)) is not None:
+            return [result]
+    except (IndexError, ValueError):  # such as an index that is out of bounds at one point
+        if all(x.shape[-1] == 1 for x in inputs):
+            raise
+        return _point_by_point(lambda own: apply(node, own), inputs)
     if isinstance(node.op, OpFromGraph):
         inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
         return run(node.op.inner_outputs, inner, rng)
-    results = []
-    for point in range(max((x.shape[-1] for x in inputs), default=1)):
-        storage: list[list[Any]] = [[None] for _ in node.outputs]
-        arguments = [_narrow(v, x, point) for v, x in zip(node.inputs, inputs, strict=True)]
-        with _PERFORMING:
-            try:
-                node.op.perform(node, arguments, storage)
-            except MethodNotDefined:
-                raise NotImplementedError(f"{node.op} has no Python implementation") from None
-        results.append([widen(cell[0]) for cell in storage])
-    return [np.concatenate(column, axis=-1) for column in zip(*results, strict=True)]
+    return _point_by_point(lambda own: _perform(node, own), inputs)
 
 
-def _narrow(variable: Variable, value: np.ndarray, point: int) -> Any:
+def _failed_points(variable: Variable, value: np.ndarray) -> np.ndarray | None:
+    """Integers and booleans have no NaN, so after a failure they are held as floats that do."""
+    if value.dtype.kind != "f" or getattr(variable.type, "dtype", "f").startswith("f"):
+        return None
+    failed = np.isnan(value).any(tuple(range(value.ndim - 1)))
+    return failed if failed.any() else None
+
+
+def _without_points(
+    node: Apply, inputs: Sequence[np.ndarray], failed: np.ndarray, rng: Any
+) -> list[np.ndarray]:
+    """The outputs with NaN at the failed points, where another point's inputs stand in."""
+    whole = [
+        x
+        if _failed_points(v, x) is None
+        else np.nan_to_num(np.where(failed, x[..., [np.argmin(failed)]], x)).astype(_kind(v))
+        for v, x in zip(node.inputs, inputs, strict=True)
+    ]
+    outputs = apply(node, whole, rng)
+    return [x if x.dtype == object else np.where(failed, np.nan, x) for x in outputs]
+
+
+def at_point(value: np.ndarray, point: int) -> np.ndarray:
+    """One point of a value, as a batch of one."""
+    return value if value.shape[-1] == 1 else value[..., point : point + 1]
+
+
+def _point_by_point(
+    compute: Callable[[list[np.ndarray]], list[np.ndarray]], inputs: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    count, results = max((x.shape[-1] for x in inputs), default=1), {}
+    for point in range(count):
+        try:
+            results[point] = compute([at_point(x, point) for x in inputs])
+        except Exception as error:  # a user's operation may raise anything outside its domain
+            fatal = isinstance(error, NotImplementedError | MemoryError)
+            if fatal or (point == count - 1 and not results):
+                raise
+    missing = [np.full(x.shape, np.nan) for x in next(iter(results.values()))]
+    columns = zip(*(results.get(point, missing) for point in range(count)), strict=True)
+    return [np.concatenate(column, axis=-1) for column in columns]
+
+
+def _perform(node: Apply, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Run the operation's own Python code at one point."""
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    arguments = [_narrow(v, x[..., 0]) for v, x in zip(node.inputs, inputs, strict=True)]
+    with _PERFORMING:
+        try:
+            node.op.perform(node, arguments, storage)
+        except MethodNotDefined:
+            raise NotImplementedError(f"{node.op} has no Python implementation") from None
+    return [widen(cell[0]) for cell in storage]
+
+
+def _narrow(variable: Variable, one: np.ndarray) -> Any:
     """One point's value, as the operation's own code expects it."""
-    one = value[..., min(point, value.shape[-1] - 1)]
-    if value.dtype == object:
+    if one.dtype == object:
         return one[()]
     one = one.astype(variable.type.dtype)
     return one[()] if isinstance(variable.type, scalars.ScalarType) else one

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as scalars
@@ -14,7 +15,15 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.special import Softmax
 
 from conjugacy.algebra import expressions, steps
-from conjugacy.algebra.expressions import Atom, Expression, Known, MatrixProduct, Total, move
+from conjugacy.algebra.expressions import (
+    Atom,
+    Expression,
+    Known,
+    MatrixProduct,
+    Opaque,
+    Total,
+    move,
+)
 from conjugacy.algebra.steps import Domain, Step
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
@@ -25,7 +34,7 @@ from conjugacy.graph.interpreter import (
     rearrange,
     scalar_function,
 )
-from conjugacy.graph.model import ModelGraph, unwrap
+from conjugacy.graph.model import RAGGED, ModelGraph, unwrap
 from conjugacy.graph.variables import describe_variable, literal_value
 from conjugacy.numerics.resources import require_memory
 
@@ -80,18 +89,20 @@ class Links:
         if (inner := unwrap(variable)) is not variable:
             return self(variable.owner.inputs[0] if inner.owner else inner)
         node = variable.owner
-        proved = node and len(node.outputs) == 1 and self._prove(node)
-        if proved:
+        # Arithmetic on booleans is logic, and a shape that varies has no fixed elements.
+        typed = [variable, *inputs_of(variable)]
+        plain = getattr(variable.type, "dtype", "bool") != "bool"
+        plain &= not any(getattr(v.type, "dtype", "").startswith("complex") for v in typed)
+        plain &= RAGGED not in self.unknowns(variable)
+        if plain and node and len(node.outputs) == 1 and (proved := self._prove(node)):
             return proved
         unit = node and isinstance(node.op, Softmax)
-        return Atom(
-            expressions.Opaque(
-                lambda points: points.data.evaluate(variable, points),  # type: ignore[attr-defined]
-                self.unknowns(variable),
-                self._label(variable),
-                Domain.UNIT if unit else Domain.REAL,
-            )
-        )
+
+        def compute(points: Any) -> np.ndarray:
+            return points.data.evaluate(variable, points).astype(float, copy=False)
+
+        domain = Domain.UNIT if unit else Domain.REAL
+        return Atom(Opaque(compute, self.unknowns(variable), self._label(variable), domain))
 
     def _label(self, variable: Variable) -> str:
         node = variable.owner
@@ -99,7 +110,7 @@ class Links:
             return "a random node"
         if moved_inputs(node) is not None:
             return "an index or a switch that is itself unknown"
-        return f"{operation_name(node)}({', '.join(sorted(self.unknowns(variable)))})"
+        return f"{operation_name(node)}({', '.join(sorted(self.unknowns(variable) - {RAGGED}))})"
 
     def arrangement(self, node: Apply) -> Callable[..., np.ndarray] | None:
         """How a node rearranges its `moved_inputs`, if data alone decide that."""
@@ -149,7 +160,7 @@ class Links:
             for part, v in zip(parts, node.inputs, strict=True)
         ]
         match op:
-            case scalars.Add() if node.outputs[0].type.dtype != "bool":
+            case scalars.Add():
                 return expressions.add(parts)
             case scalars.Mul():
                 return expressions.multiply(parts)
@@ -170,7 +181,8 @@ class Links:
                 return mask * parts[1] + mask.apply(steps.COMPLEMENT) * parts[2]
         if type(op) in _STEPS:
             return parts[0].apply(_STEPS[type(op)])
-        if len(parts) == 1 and (function := scalar_function(op)):
+        floats = node.outputs[0].type.dtype.startswith("float")
+        if len(parts) == 1 and floats and (function := scalar_function(op)):
             return parts[0].apply(Step(operation_name(node), lambda x: 1.0 * function(1.0 * x)))
         return None
 

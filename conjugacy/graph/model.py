@@ -9,16 +9,19 @@ import pymc as pm
 import pytensor.scalar as scalars
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import basic
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.scan.op import Scan
+from pytensor.tensor import basic, extra_ops
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
-from conjugacy.graph.interpreter import IDENTITY, INC_SUBTENSOR, SUBTENSOR, postorder
+from conjugacy.graph.interpreter import IDENTITY, SUBTENSOR, inputs_of, postorder
 
 # Marks among a variable's dependencies, beside the names of free variables.
 DATA = "<data>"  # may differ from one data set to the next
@@ -158,29 +161,44 @@ class ModelGraph:
             fixed = isinstance(variable, Constant) and variable.name not in self.containers
             return NOTHING if fixed else frozenset([DATA])
         inputs = [self._dependencies[v] for v in node.inputs]
-        if is_shape(variable):
-            return inputs[0] & {RAGGED} | {DATA}
-        if is_scalar_op(variable, scalars.Second):
-            return inputs[1] | inputs[0] & {RAGGED} | ({DATA} if inputs[0] else NOTHING)
         found = NOTHING.union(*inputs)
-        return found | {RAGGED} if self._sets_shape_from_unknown(node) else found
+        if RAGGED in found:  # a shape may then depend on any value that led to it
+            return found
+        if is_shape(variable):
+            return frozenset([DATA])
+        if is_scalar_op(variable, scalars.Second):
+            return inputs[1] | ({DATA} if inputs[0] else NOTHING)
+        varying = [bool(each - {DATA, RANDOM}) for each in inputs]
+        return found | {RAGGED} if _shape_varies(node, varying) else found
 
-    def _sets_shape_from_unknown(self, node: Any) -> bool:
-        op = node.op
-        discrete = [
-            (position, v)
-            for position, v in enumerate(node.inputs)
-            if not getattr(v.type, "dtype", "float").startswith("float")
-            and self._dependencies[v] - {DATA, RANDOM}
-        ]
-        if isinstance(op, basic.ARange | basic.Nonzero) or type(op).__name__ == "Unique":
-            return any(self._dependencies[v] - {DATA, RANDOM} for v in node.inputs)
-        if isinstance(op, SUBTENSOR + INC_SUBTENSOR):
-            first = 1 if isinstance(op, SUBTENSOR) else 2
-            whole = {first + entry for entry in op.idx_list if isinstance(entry, int)}
-            ragged = (p not in whole or v.type.dtype == "bool" for p, v in discrete if p >= first)
-            return isinstance(op, SUBTENSOR) and any(ragged)
-        if isinstance(op, Elemwise | DimShuffle | CAReduce):
-            return False
-        sizing = isinstance(op, basic.Alloc | Reshape) or type(op).__name__ == "Repeat"
-        return sizing and any(position > 0 for position, _ in discrete)
+
+def _shape_varies(node: Apply, varying: Sequence[bool]) -> bool:
+    """Whether the values of the inputs marked as `varying` decide the shape of an output."""
+    op = node.op
+    if not any(varying) or isinstance(op, Elemwise):
+        return False
+    if isinstance(op, OpFromGraph) and not hasattr(op, "ndim_supp"):
+        inner = dict(zip(op.inner_inputs, varying, strict=True))
+        for output in op.inner_outputs:
+            for each in postorder(output, inputs_of, inner):
+                own = [inner[v] for v in inputs_of(each)]
+                if each.owner and _shape_varies(each.owner, own):
+                    return True
+                inner[each] = any(own) and not is_shape(each)
+        return False
+    if isinstance(op, SUBTENSOR):  # through a mask, or the ends of a slice
+        whole = {1 + entry for entry in op.idx_list if isinstance(entry, int)}
+        return any(
+            varying[position] and (position not in whole or v.type.dtype == "bool")
+            for position, v in enumerate(node.inputs[1:], 1)
+        )
+    if isinstance(op, basic.Alloc | basic.Split | Reshape | extra_ops.Repeat):
+        return any(varying[1:])
+    if isinstance(op, Scan):
+        return varying[0] or op.info.as_while
+    if isinstance(op, RandomVariable):
+        return varying[1]
+    if type(op).__name__ == "IfElse":  # its module differs between versions
+        return varying[0] and any(None in v.type.shape for v in node.outputs)
+    sized = basic.ARange | basic.AllocEmpty | basic.Eye | basic.Nonzero | extra_ops.Unique
+    return isinstance(op, sized)

@@ -3,18 +3,22 @@
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as scalars
 import pytensor.tensor as pt
-from pymc.distributions import continuous, multivariate, transforms
-from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions import continuous, discrete, mixture, multivariate, timeseries, transforms
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob import transforms as base_transforms
 from pytensor.graph.basic import Variable as Tensor
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import MvNormalRV, UniformRV
 from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy.algebra.steps import Domain
 from conjugacy.graph.interpreter import run
-from conjugacy.graph.model import NOTHING, RANDOM, ModelGraph, lower, unwrap
-from conjugacy.graph.ops.families import ConjugatePriorRV
+from conjugacy.graph.model import NOTHING, ModelGraph, is_scalar_op, lower, unwrap
+from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
 from conjugacy.graph.registry import DENSITIES, VIEWS
 from conjugacy.model.factors import Space, Variable
 
@@ -22,12 +26,53 @@ _DOMAINS = {Space.UNIT: Domain.UNIT, Space.SIMPLEX: Domain.UNIT}
 _DOMAINS[Space.POSITIVE] = Domain.POSITIVE
 _BY_TRANSFORM = {"log": Space.POSITIVE, "logodds": Space.UNIT, "simplex": Space.SIMPLEX}
 _IMPROPER = (continuous.FlatRV, continuous.HalfFlatRV)
-_DRAWN_BY_PARTS = (continuous.WeibullBetaRV, continuous.HalfCauchyRV, continuous.HalfStudentTRV)
+_FLATTENING = scalars.Clip | scalars.Maximum | scalars.Minimum | scalars.Floor | scalars.Ceil
+_FLATTENING |= scalars.RoundHalfToEven | scalars.RoundHalfAwayFromZero
+
+# PyMC's own classes whose densities integrate to 1 if those of their components do. CAR and ICAR
+# leave their constants out, and that of LKJCorr is wrong in some versions.
+_NORMALISED = (
+    *DENSITIES,
+    *(CensoredRV, DiracDeltaRV, PartialObservedRV, TruncatedRV, mixture._BaseMixtureRV),
+    *(timeseries.AutoRegressiveRV, timeseries.EulerMaruyamaRV, timeseries.GARCH11RV),
+    *(timeseries.RandomWalkRV, multivariate.DirichletMultinomialRV, multivariate.MvStudentTRV),
+    *(multivariate.KroneckerNormalRV, multivariate.MatrixNormalRV, multivariate._LKJCholeskyCovRV),
+    *(multivariate.StickBreakingWeightsRV, ConjugatePriorRV, ExponentialFamilyRV),
+)
+_NORMALISED_MODULES = (continuous.__name__, discrete.__name__, MvNormalRV.__module__)
 
 
 def is_distribution(variable: Tensor) -> bool:
     op = variable.owner and variable.owner.op
     return isinstance(op, RandomVariable | SymbolicRandomVariable)
+
+
+def is_component(graph: ModelGraph, variable: Tensor) -> bool:
+    """Whether it is a `.dist()` that another distribution is made of, as a mixture's are."""
+    named = variable in graph.free_names or variable in graph.observed_names
+    return is_distribution(variable) and not named
+
+
+def components(graph: ModelGraph, rv: Tensor) -> list[Tensor]:
+    return [variable for variable in rv.owner.inputs if is_component(graph, variable)]
+
+
+def _has_point_mass(graph: ModelGraph, rv: Tensor) -> bool:
+    """Whether single values have a probability above zero, as the bound of a Censored has."""
+    op = rv.owner.op
+    if isinstance(op, DiracDeltaRV):
+        return True
+    if isinstance(op, CensoredRV) and [literal_value(graph, v) for v in rv.owner.inputs[1:]] != [
+        -np.inf,
+        np.inf,
+    ]:
+        return True
+    if isinstance(op, SymbolicRandomVariable) and not is_library_class(op):  # a CustomDist's graph
+        return any(
+            is_scalar_op(v, _FLATTENING) or (is_distribution(v) and _has_point_mass(graph, v))
+            for v in ancestors(op.inner_outputs)
+        )
+    return any(_has_point_mass(graph, part) for part in components(graph, rv))
 
 
 def size_of(node: Any) -> Tensor | None:
@@ -43,15 +88,16 @@ def is_improper(op: Any) -> bool:
 def mass_is_known(graph: ModelGraph, rv: Tensor) -> bool:
     """Whether a distribution, with those that it is made of, is known to integrate to 1."""
     op = rv.owner.op
-    if is_improper(op) or not is_library_class(op) or isinstance(op, multivariate.ICARRV):
-        return False
+    for each in (op, getattr(op, "base_rv_op", op)):
+        listed = isinstance(each, _NORMALISED) or type(each).__module__ in _NORMALISED_MODULES
+        if not listed or is_improper(each) or not is_library_class(each):
+            return False
     if isinstance(op, multivariate._LKJCholeskyCovRV):  # negative scales would lose their mass
         scales = rv.owner.inputs[-1]
         default = transforms._default_transform(scales.owner.op, scales)
         if _domain(graph, scales, default) > Domain.POSITIVE:
             return False
-    parts = [v for v in rv.owner.inputs if is_distribution(v) and RANDOM in graph.dependencies(v)]
-    return all(mass_is_known(graph, part) for part in parts)
+    return all(mass_is_known(graph, part) for part in components(graph, rv))
 
 
 def is_library_class(thing: Any) -> bool:
@@ -135,6 +181,7 @@ def _domain(graph: ModelGraph, rv: Tensor, transform: Any) -> Domain:
 
 
 def describe_variable(graph: ModelGraph, name: str) -> Variable:
+    """All but `drawable`, which `factorize` adds as it needs the links of the parameters."""
     rv, transform = unwrap(graph.free[name]), graph.transforms[name]
     if not is_distribution(rv):
         return Variable(name, Space.OTHER, Domain.REAL, rv.type.ndim)
@@ -142,8 +189,6 @@ def describe_variable(graph: ModelGraph, name: str) -> Variable:
     restriction = None
     if transform is not None and not _is_default(graph, transform, rv):
         restriction = getattr(transform, "name", None) or type(transform).__name__
-    drawable = isinstance(op, (RandomVariable, *_DRAWN_BY_PARTS)) and is_library_class(op)
-    drawable &= not isinstance(op, ConjugatePriorRV) or op.prior.has_normalizer
     return Variable(
         name,
         support,
@@ -151,5 +196,5 @@ def describe_variable(graph: ModelGraph, name: str) -> Variable:
         rv.type.ndim,
         restriction,
         zero_sum_axes=op.ndim_supp if type(op) is multivariate.ZeroSumNormalRV else 0,
-        drawable=drawable and restriction is None and not is_improper(op),
+        point_mass=support != Space.DISCRETE and _has_point_mass(graph, rv),
     )

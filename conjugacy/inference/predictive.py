@@ -13,6 +13,7 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import read_distribution
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import unwrap
+from conjugacy.graph.rows.summaries import with_fitted_summaries
 from conjugacy.graph.variables import is_distribution
 from conjugacy.model.factors import Factor
 from conjugacy.predictives.link_laws import LinkLaws
@@ -51,7 +52,7 @@ def _read_covariates(data: Binding, name: str, covariates: Any) -> Binding:
     own = columns.of_likelihood[name].items()
     columns.of_likelihood = {name: {k: axis for k, axis in own if k != columns.observing[name]}}
     [chunk] = columns.settle(read_chunks(covariates, columns.wanted))
-    return data.derive(columns.read(chunk, whole=True))
+    return with_fitted_summaries(data, data.derive(columns.read(chunk, whole=True)), name)
 
 
 def _new_rows(factor: Factor, old: Binding, new: Binding, rows: Shape) -> Shape:

@@ -196,19 +196,19 @@ def multinomial(x: E, n: E, p: E) -> Piece | None:
     return _over_categories(ways + total(x * log(p)), p, adds_up)
 
 
-@density("Beta", Space.UNIT, x=ranges.FRACTION, alpha=POSITIVE, beta=POSITIVE)
+@density("Beta", Space.UNIT, x=PROBABILITY, alpha=POSITIVE, beta=POSITIVE)
 def beta(x: E, alpha: E, beta: E) -> Piece:
     normalizer = gammaln(alpha + beta) - gammaln(alpha) - gammaln(beta)
     return Piece(normalizer + (alpha - 1) * log(x) + (beta - 1) * log1m(x))
 
 
-@density("Dirichlet", Space.SIMPLEX, x=(ranges.FRACTION, 1), a=(POSITIVE, 1))
+@density("Dirichlet", Space.SIMPLEX, x=(PROBABILITY, 1), a=(POSITIVE, 1))
 def dirichlet(x: E, a: E) -> Piece:
     checks = () if x.unknowns else (_sums_to_one(x, ""),)
     return Piece(gammaln(total(a)) - total(gammaln(a)) + total((a - 1) * log(x)), checks=checks)
 
 
-@density("Gamma", Space.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
+@density("Gamma", Space.POSITIVE, x=NON_NEGATIVE, alpha=POSITIVE, beta=POSITIVE)
 def gamma(x: E, alpha: E, beta: E) -> Piece:
     return Piece(alpha * log(beta) - gammaln(alpha) + (alpha - 1) * log(x) - beta * x)
 
@@ -234,7 +234,7 @@ def exponential(x: E, lam: E, upper: Known | None = None) -> Piece | None:
     return _survival(x, log(lam), lam * x, upper)
 
 
-@density("Weibull", Space.POSITIVE, x=POSITIVE, alpha=POSITIVE, beta=POSITIVE)
+@density("Weibull", Space.POSITIVE, x=NON_NEGATIVE, alpha=POSITIVE, beta=POSITIVE)
 def weibull(x: E, alpha: E, beta: E, upper: Known | None = None) -> Piece | None:
     shape = literal(alpha)
     ratio = x / beta

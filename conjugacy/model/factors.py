@@ -1,6 +1,5 @@
 """A model as free variables and factors, with no trace of PyTensor."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,7 +35,13 @@ class Space(Enum):
 
 @dataclass(frozen=True)
 class Variable:
-    """A free variable. `restriction` names a transform that changes its support."""
+    """A free variable.
+
+    `restriction` names a transform that changes its support. It is `drawable` if, when no other
+    factor uses it, it can be drawn last given its parents, and their posterior stays as it is. With
+    a `point_mass` it is continuous but for single values that have a probability of their own, as
+    a Censored or a Hurdle has. A sampler that follows a density never finds those.
+    """
 
     name: str
     support: Space
@@ -44,7 +49,8 @@ class Variable:
     ndim: int
     restriction: str | None = None
     zero_sum_axes: int = 0
-    drawable: bool = False  # whether it can be drawn forward, given its parents
+    drawable: bool = False
+    point_mass: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,7 +159,6 @@ class Piece:
         except ValueError:
             sizes = ", ".join(f"{a.name} {s}" for a, s in zip(self.arguments, shapes, strict=True))
             raise InvalidInputError(f"The shapes in {name!r} do not match: {sizes}.") from None
-        _warn_of_outer_broadcast(name, shapes, shape)
         for check in self.checks:
             check(data, name)
         return shape
@@ -166,18 +171,6 @@ class Piece:
         if self.floor is not None:
             total = np.where(points(self.floor[0]) >= points(self.floor[1]), total, -np.inf)
         return total
-
-
-def _warn_of_outer_broadcast(
-    name: str, shapes: list[tuple[int, ...]], shape: tuple[int, ...]
-) -> None:
-    if len(shape) == 2 and shape[0] == shape[1] > 1 and prod(shapes[0]) < prod(shape):
-        warnings.warn(
-            f"The {shape[0]} values of {name!r} broadcast against its parameters to {shape}, so "
-            f"each counts {shape[0]} times, as in PyMC. If one side is a column, flatten it.",
-            UserWarning,
-            stacklevel=2,
-        )
 
 
 class _OtherValues:
@@ -196,7 +189,8 @@ class Factor:
     """One term of the model's log density: a prior, a likelihood or a Potential.
 
     `pieces` is None where the density is opaque, for the reason in `obstacle`.
-    `unnormalised` says why its mass is not known to be 1.
+    `unnormalised` says why its mass is not known to be 1. `check(data, name)` raises on data that
+    PyMC would refuse, whatever the density.
     """
 
     name: str
@@ -206,6 +200,7 @@ class Factor:
     pieces: tuple[Piece, ...] | None = None
     obstacle: str = ""
     unnormalised: str | None = field(default=None, kw_only=True)
+    check: Callable[[Any, str], None] | None = field(default=None, kw_only=True)
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
@@ -217,17 +212,22 @@ class Factor:
     def quadratics(self) -> list[Quadratic]:
         return [piece.quadratic for piece in self.pieces or () if piece.quadratic is not None]
 
+    def _layout(self, data: Data) -> Layout:
+        if self.check is not None:
+            self.check(data, self.name)
+        return Layout(self.atoms, data)
+
     def validate(self, data: Data) -> None:
         """Raise if the data or the fixed parameters are out of range."""
         with np.errstate(all="ignore"):
-            layout = Layout(self.atoms, data)
+            layout = self._layout(data)
             for piece in self.pieces or ():
                 piece.validate(layout, self.name)
 
     def reduce(self, data: Data) -> FactorStatistics:
         """Validate the data, and sum the log density over their rows."""
         with np.errstate(all="ignore"):
-            layout = Layout(self.atoms, data)
+            layout = self._layout(data)
             # A given variable has no stored observations, and only the rows tell which is bad.
             with suppress(LookupError, ValueError):
                 if (tallied := self._tally(layout)) is not None:

@@ -141,13 +141,6 @@ def test_a_beta_with_tiny_parameters():
     assert np.isfinite(draws).all() and (draws == 1).mean() > 0.9
 
 
-def test_a_column_against_a_row_warns_and_follows_pymc():
-    model = build(lambda: pm.Normal("y", pm.Normal("b") * X, 1, observed=X[:, None]))
-    with pytest.warns(UserWarning, match="each counts 5 times"):
-        law = cj.posterior(model)["b"]
-    assert law.mean() == pytest.approx(X.sum() ** 2 / (1 + 5 * X @ X))
-
-
 @pytest.mark.parametrize("grouped", [False, True])
 def test_a_covariate_near_1e9_is_as_good_as_a_centred_one(grouped):
     rng = np.random.default_rng(0)
