@@ -30,14 +30,15 @@ _FLATTENING = scalars.Clip | scalars.Maximum | scalars.Minimum | scalars.Floor |
 _FLATTENING |= scalars.RoundHalfToEven | scalars.RoundHalfAwayFromZero
 
 # PyMC's own classes whose densities integrate to 1 if those of their components do. CAR and ICAR
-# leave their constants out, and that of LKJCorr is wrong in some versions.
+# leave their constants out.
 _NORMALISED = (
     *DENSITIES,
     *(CensoredRV, DiracDeltaRV, PartialObservedRV, TruncatedRV, mixture._BaseMixtureRV),
     *(timeseries.AutoRegressiveRV, timeseries.EulerMaruyamaRV, timeseries.GARCH11RV),
     *(timeseries.RandomWalkRV, multivariate.DirichletMultinomialRV, multivariate.MvStudentTRV),
     *(multivariate.KroneckerNormalRV, multivariate.MatrixNormalRV, multivariate._LKJCholeskyCovRV),
-    *(multivariate.StickBreakingWeightsRV, ConjugatePriorRV, ExponentialFamilyRV),
+    *(multivariate.LKJCorrRV, multivariate.StickBreakingWeightsRV),
+    *(ConjugatePriorRV, ExponentialFamilyRV),
 )
 _NORMALISED_MODULES = (continuous.__name__, discrete.__name__, MvNormalRV.__module__)
 
@@ -196,5 +197,6 @@ def describe_variable(graph: ModelGraph, name: str) -> Variable:
         rv.type.ndim,
         restriction,
         zero_sum_axes=op.ndim_supp if type(op) is multivariate.ZeroSumNormalRV else 0,
+        drawable=isinstance(op, RandomVariable) and not restriction and mass_is_known(graph, rv),
         point_mass=support != Space.DISCRETE and _has_point_mass(graph, rv),
     )

@@ -121,7 +121,6 @@ LINKS = np.eye(4, k=1) + np.eye(4, k=-1)
         lambda: pm.CAR("u", np.zeros(4), LINKS, 0.5, 2.0),
         lambda: pm.CAR("y", pm.Normal("m") * np.ones(4), LINKS, 0.5, 2.0, observed=T[:4]),
         lambda: pm.ICAR("u", LINKS),
-        lambda: pm.LKJCorr("u", 3, 2),
         lambda: pm.CustomDist("y", pm.Normal("m"), logp=lambda y, m: -((y - m) ** 2), observed=T),
     ],
 )
