@@ -14,6 +14,7 @@ from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_fun
 from pytensor.tensor.random.type import RandomType
 
 from conjugacy.graph.binding import Binding
+from conjugacy.graph.pickling import PortableModel
 
 # Plain values of some variables, with points last, to a log density at each point.
 type BatchDensity = Callable[[dict[str, np.ndarray]], np.ndarray]
@@ -99,7 +100,7 @@ def reduced_model(
     clones = clone_replace(originals, frozen) if originals else []
     copies = dict(zip(names, clones, strict=False))
     observations = dict(zip(observed, clones[len(names) :], strict=True))
-    with pm.Model(model=None) as reduced:
+    with PortableModel(model=None) as reduced:
         for dim, length in model.dim_lengths.items():
             labels = graph.coords.get(dim)
             size = int(data.evaluate(length, data.probe).item())

@@ -72,9 +72,32 @@ def _digests(result: Any) -> int:
 
 
 def bayes_factor(post: Any, other: Any, *, log: bool = False) -> float:
-    """p(data | first model) / p(data | second), or its log, which does not overflow.
+    """Compute p(data | first model) / p(data | second model).
 
-    Each argument is a result of `posterior`, or of `sample` if that has a `log_evidence`.
+    Parameters
+    ----------
+    post, other : Posterior or xarray.DataTree
+        Results of `posterior`, or of `sample` if they have a `log_evidence`, for the same data.
+    log : bool
+        Whether to return the logarithm, which does not overflow.
+
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    InvalidInputError
+        If the observed data differ, or if a model has no evidence. The message says why.
+
+    Examples
+    --------
+    >>> with pm.Model() as flat:
+    ...     y = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 1, 1])
+    >>> with pm.Model() as fair:
+    ...     y = pm.Bernoulli("y", pm.Beta("p", 2, 2), observed=[1, 1, 1])
+    >>> round(cj.bayes_factor(cj.posterior(flat), cj.posterior(fair)), 2)
+    1.25
     """
     first, second = _evidence(post, "first"), _evidence(other, "second")
     if first.rows is not None and second.rows is not None:

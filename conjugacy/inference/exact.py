@@ -10,11 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from conjugacy.algebra.expressions import Points
+from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.links import Links
+from conjugacy.graph.pickling import Recipe, recipe
 from conjugacy.graph.remainder import Remainder
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
@@ -29,18 +31,36 @@ if TYPE_CHECKING:  # these load on first use, to keep the first posterior quick
 
 
 class Posterior(Mapping[str, Law]):
-    """The exact posterior: maps each free variable's name to its marginal law.
+    """The exact posterior, as `posterior` returns it: a mapping from names to marginal laws.
 
-    It is a snapshot, which later changes to the model's data do not alter.
+    It is a snapshot, which later changes to the model's data do not alter. It can be pickled.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+    >>> post = cj.posterior(model)
+    >>> post["rate"], post["rate"].mean()
+    (Gamma(alpha=14, beta=4), 3.5)
     """
 
-    def __init__(self, structure: Factorization, plan: Plan, inputs: Inputs) -> None:
+    def __init__(
+        self,
+        structure: Factorization,
+        plan: Plan,
+        inputs: Inputs,
+        statistics: Mapping[str, FactorStatistics] | None = None,
+    ) -> None:
         self.structure, self.plan, self.inputs = structure, plan, inputs
-        self.collapsed = Collapsed(structure, plan, inputs.data, inputs.statistics)
+        self.collapsed = Collapsed(structure, plan, inputs.data, statistics or inputs.statistics)
         self._nowhere = Points(inputs.data, {})
         self._laws = {n: block.law(self._nowhere) for n, block in self.collapsed.blocks.items()}
         for name in plan.forward:
             self._laws[name] = self._predict(name)
+
+    def __reduce__(self) -> Recipe:
+        model = self.inputs.data.graph.model
+        return recipe(model, _solve, self.inputs, self.collapsed.statistics)
 
     def _predict(self, name: str, covariates: Any = None) -> Law:
         from conjugacy.inference.predictive import predict
@@ -89,24 +109,80 @@ class Posterior(Mapping[str, Law]):
             ) from None
 
     def predictive(self, name: Any = None, data: Any = None) -> Law:
-        """The law of a new observation in each row of a likelihood; by default, of the only one.
+        """Give the law of a new observation in each row of a likelihood.
 
-        `data` gives new covariates, of any length. Each row has its own marginal law, so the rows
-        of one draw are independent: for joint draws, pass `sample()` to PyMC's
-        `sample_posterior_predictive`.
+        Each row has its own marginal law, so the rows of one draw are independent. For joint
+        draws, pass `sample()` to PyMC's `sample_posterior_predictive`.
+
+        Parameters
+        ----------
+        name : str, optional
+            The observed variable. It may be left out if the model has only one.
+        data : mapping or DataFrame, optional
+            New covariates, of any length. By default, those of the model's own rows.
+
+        Returns
+        -------
+        Law
+            A batch with one member for each row.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     days = pm.Data("days", [1.0, 2.0])
+        ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1) * days, observed=[3, 7])
+        >>> cj.posterior(model).predictive(data={"days": [1.0, 10.0]}).mean()
+        array([ 3., 30.])
         """
         from conjugacy.inference.predictive import likelihood_named
 
         return self._predict(likelihood_named(self.inputs.data.graph.observed, name, "name"), data)
 
     def loo(self, var_name: Any = None) -> "ExactLOO":
-        """Exact leave-one-out of one likelihood, or of a list of them, for `az.compare`."""
+        """Compute each row's exact predictive density given all the other rows.
+
+        Parameters
+        ----------
+        var_name : str or list of str, optional
+            The likelihood, or several whose rows are pooled. By default, the only one.
+
+        Returns
+        -------
+        ExactLOO
+            What `az.loo` returns, without Pareto k. `az.compare` takes it.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     y = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 1, 0])
+        >>> np.exp(cj.posterior(model).loo().elpd_i.values)
+        array([0.5 , 0.5 , 0.25])
+        """
         from conjugacy.inference.loo import leave_one_out
 
         return leave_one_out(self._links(), self.inputs, var_name)
 
     def covariance(self, *names: str) -> np.ndarray:
-        """Of Gaussian variables' elements, flattened end to end; by default of them all."""
+        """Give the joint covariance of Gaussian variables.
+
+        Parameters
+        ----------
+        *names : str
+            The variables. By default, all that are Gaussian.
+
+        Returns
+        -------
+        ndarray of shape (n, n)
+            The variables' n elements are flattened in C order, and put end to end.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     y = pm.Normal("y", pm.Normal("a") + pm.Normal("b"), 1, observed=[1.0])
+        >>> 3 * cj.posterior(model).covariance("a", "b")
+        array([[ 2., -1.],
+               [-1.,  2.]])
+        """
         names = names or self.plan.gaussian
         if self.collapsed.scaled is None or not set(names) <= set(self.plan.gaussian):
             raise InvalidInputError(f"The Gaussian variables are {list(self.plan.gaussian)}.")
@@ -133,7 +209,28 @@ class Posterior(Mapping[str, Law]):
     def sample(
         self, draws: int = 1000, *, chains: int = 4, random_seed: Any = None, var_names: Any = None
     ) -> xr.DataTree:
-        """Independent joint draws, Deterministics included: `draws` in each chain."""
+        """Make independent draws from the joint posterior.
+
+        Parameters
+        ----------
+        draws, chains : int
+            The number of draws in each chain, and of chains.
+        random_seed : int or numpy.random.Generator, optional
+        var_names : list of str, optional
+            The variables to keep. By default, all free variables and Deterministics.
+
+        Returns
+        -------
+        xarray.DataTree
+            Laid out as that of `pm.sample`.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+        >>> cj.posterior(model).sample(500)["posterior"]["rate"].shape
+        (4, 500)
+        """
         require_counts(draws, chains)
         data = self.inputs.data
         arrays = collect(
@@ -147,7 +244,26 @@ class Posterior(Mapping[str, Law]):
         return build_tree(labels, arrays, {}, method="closed form")
 
     def update(self, data: Any) -> "Posterior":
-        """The posterior after more rows: anything that `summarize` takes or returns."""
+        """Give the posterior after more rows. This one is left as it is.
+
+        Parameters
+        ----------
+        data
+            The new rows, by the names of their `pm.Data` containers or observed variables:
+            anything that `summarize` takes or returns.
+
+        Returns
+        -------
+        Posterior
+            Its evidence is that of the old and the new rows together.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+        >>> cj.posterior(model).update({"y": [6]})["rate"]
+        Gamma(alpha=20, beta=5)
+        """
         return Posterior(self.structure, self.plan, extend(self.inputs, self.structure, data))
 
     def summary(self, prob: float = 0.94, var_names: Any = None) -> pd.DataFrame:
@@ -172,11 +288,36 @@ class Posterior(Mapping[str, Law]):
 
 
 def posterior(model: Any = None, *, data: Any = None) -> Posterior:
-    """The posterior in closed form, or NotConjugateError saying why there is none.
+    """Find the posterior of a PyMC model in closed form.
 
-    `data` replaces the model's rows: anything that `summarize` takes or returns.
+    Parameters
+    ----------
+    model : pm.Model, optional
+        By default, the model of the enclosing `with` block.
+    data : optional
+        Rows in place of the model's own: anything that `summarize` takes or returns.
+
+    Returns
+    -------
+    Posterior
+        It maps each variable's name to its marginal law, and prints as a table.
+
+    Raises
+    ------
+    NotConjugateError
+        If there is no closed form. The message says what stands in the way.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     y = pm.Binomial("y", 20, pm.Beta("p", 1, 1), observed=14)
+    >>> cj.posterior(model)["p"]
+    Beta(alpha=15, beta=7)
     """
-    inputs = bind(model, data)
+    return _solve(bind(model, data))
+
+
+def _solve(inputs: Inputs, statistics: Mapping[str, FactorStatistics] | None = None) -> Posterior:
     structure = factorize(inputs.data.graph)
     plan = make_plan(structure.variables, structure.factors)
     if not plan.closed_form:
@@ -186,4 +327,4 @@ def posterior(model: Any = None, *, data: Any = None) -> Posterior:
         raise NotConjugateError(
             "\n".join(["The model has no closed form.", *reasons, "cj.sample takes any model."])
         )
-    return Posterior(structure, plan, inputs)
+    return Posterior(structure, plan, inputs, statistics)

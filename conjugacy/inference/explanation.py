@@ -16,6 +16,8 @@ from conjugacy.routes.nuts import BY_PYMC
 
 
 class Row(NamedTuple):
+    """A free variable: its name, its prior's distribution, how it is solved, and why."""
+
     variable: str
     prior: str
     how: str
@@ -24,7 +26,15 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation(Mapping[str, Row]):
-    """Maps each free variable's name to its row. `method` is what `sample` will try first."""
+    """What `explain` returns: a mapping from each free variable's name to its `Row`.
+
+    Attributes
+    ----------
+    method : str
+        What `sample` will try first, as its `posterior.attrs["method"]` names it.
+    headline : str
+        The sentence that is printed above the table.
+    """
 
     method: str
     headline: str

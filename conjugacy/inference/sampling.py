@@ -15,6 +15,7 @@ from pymc.step_methods import STEP_METHODS
 from pymc.util import get_random_generator
 
 from conjugacy.errors import InvalidInputError, NotConjugateError
+from conjugacy.graph.dimensions import with_storable_dims
 from conjugacy.inference.inputs import bind
 from conjugacy.numerics.resources import available_cores, one_blas_thread
 from conjugacy.routes.choice import Decision, decide
@@ -86,6 +87,8 @@ def sample(
     'closed form'
     """
     started, model = time.perf_counter(), pm.modelcontext(model)
+    if data is None:  # PyMC's samplers may run, and would fail only as they stored the draws
+        model = with_storable_dims(model)
     arguments = {"draws": draws, "chains": chains, "cores": cores, "random_seed": random_seed}
     arguments |= {"progressbar": progressbar, "quiet": quiet, "var_names": var_names}
     arguments |= {"initvals": initvals, "idata_kwargs": idata_kwargs, **kwargs}

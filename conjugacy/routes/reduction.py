@@ -1,6 +1,7 @@
 """A PyMC model with its conjugate part integrated out."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from conjugacy.errors import NotConjugateError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.model import ModelGraph
+from conjugacy.graph.pickling import Recipe, recipe
 from conjugacy.graph.reduced import reduced_model
 from conjugacy.graph.remainder import Remainder
 from conjugacy.model.factors import Space
@@ -39,7 +41,11 @@ def reducible_plan(structure: Factorization, integrate: Collection[str] | None =
 
 
 class Reduction:
-    """`coupled` are the remaining variables on which the integrated part depends."""
+    """A model split into the factors that PyMC keeps and the part that is integrated out.
+
+    `kept` names those factors. `coupled` are the remaining variables on which the integrated part
+    depends.
+    """
 
     def __init__(
         self,
@@ -59,34 +65,77 @@ class Reduction:
         self._part = Factorization(structure.variables, summed)
         self._statistics = statistics
 
-    def build(self) -> Any:
-        """The reduced model. Afterwards `collapsed` can restore the other variables."""
-        data, variables = self.data, self._part.variables
-        self.collapsed = collapsed = Collapsed(self._part, self.plan, data, self._statistics)
+    def __reduce__(self) -> Recipe:
+        statistics = {**(self._statistics or {}), **self.collapsed.statistics}
+        return recipe(self.data.graph.model, _reread, self.data, self.plan.integrated, statistics)
+
+    @cached_property
+    def collapsed(self) -> Collapsed:
+        """The integrated part, which can also draw the variables that left the model."""
+        data = self.data
+        collapsed = Collapsed(self._part, self.plan, data, self._statistics)
         if collapsed.gaussian is not None:
             remainder = Remainder(data, self.plan.remainder, [])
             start = remainder.start()
             start += np.random.default_rng(0).uniform(-0.1, 0.1, start.shape)
             collapsed.gaussian.set_pilot(remainder.points(start[None]))
+        return collapsed
 
-        def density(values: dict[str, np.ndarray]) -> np.ndarray:
-            count = max((value.shape[-1] for value in values.values()), default=1)
-            for name, value in values.items():
-                if variables[name].support == Space.MATRIX:  # a step moves one triangle only
-                    values[name] = (value + value.swapaxes(-2, -3)) / 2
-            total, error = collapsed.log_density(Points(data, values), count)
-            return total - error
+    def log_density(self, values: dict[str, np.ndarray]) -> np.ndarray:
+        """The log of the integral, at values of the coupled variables with points last."""
+        count = max((value.shape[-1] for value in values.values()), default=1)
+        for name, value in values.items():
+            if self._part.variables[name].support == Space.MATRIX:  # a step moves one triangle only
+                values[name] = (value + value.swapaxes(-2, -3)) / 2
+        total, error = self.collapsed.log_density(Points(self.data, values), count)
+        return total - error
 
+    def build(self) -> Any:
+        """The reduced model."""
+        variables = self.collapsed.structure.variables
         floors = {n: 0.0 if variables[n].domain <= Domain.POSITIVE else 0.01 for n in self.coupled}
-        return reduced_model(data, self.kept, density, floors)
+        return reduced_model(self.data, self.kept, self.log_density, floors)
+
+
+def _reread(
+    data: Binding, integrated: Collection[str], statistics: Mapping[str, FactorStatistics]
+) -> Reduction:
+    structure = factorize(data.graph)
+    return Reduction(structure, reducible_plan(structure, integrated), data, statistics)
 
 
 def marginalize(model: Any = None, *, integrate: Collection[str] | None = None) -> Any:
-    """A new PyMC model over the variables that have no closed form.
+    """Build a new PyMC model over the variables that have no closed form.
 
     Its log density is the original's with the conjugate variables integrated out, for the data
-    that the model holds now. `integrate` names exactly the variables to remove.
+    that the model holds now.
+
+    Parameters
+    ----------
+    model : pm.Model, optional
+        By default, the model of the enclosing `with` block.
+    integrate : collection of str, optional
+        Exactly the variables to remove. By default, as many as possible.
+
+    Returns
+    -------
+    pm.Model
+        The integrated part is its Potential named "integrated". It can be pickled.
+
+    Raises
+    ------
+    NotConjugateError
+        If nothing can be integrated out, or one of the named variables cannot.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     effect = pm.Normal("effect", 0, pm.HalfNormal("spread", 5), shape=3)
+    ...     y = pm.Normal("y", effect, 1, observed=[2.0, -1.0, 4.0])
+    >>> cj.marginalize(model).free_RVs
+    [spread]
     """
+    integrate = [integrate] if isinstance(integrate, str) else integrate
     data = Binding(ModelGraph(model))
     structure = factorize(data.graph)
     plan = reducible_plan(structure, integrate)

@@ -13,6 +13,7 @@ import conjugacy
 from conjugacy.algebra.expressions import Points
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
+from conjugacy.graph.dimensions import storable
 from conjugacy.numerics.resources import require_memory, thread_map
 
 CHUNK_VALUES = 400_000
@@ -68,6 +69,11 @@ class Labels:
                     labels = None
                 coords[dim] = pd.RangeIndex(origin, origin + length) if labels is None else labels
             variables[name] = (named, array)
+        renamed: dict[str, str] = {}
+        for dim in dict.fromkeys([*self.coords, *coords]):
+            renamed[dim] = storable(dim, {*self.coords, *self.dims, *arrays, *renamed.values()})
+        coords = {renamed[dim]: labels for dim, labels in coords.items()}
+        variables = {n: ([renamed[d] for d in dims], a) for n, (dims, a) in variables.items()}
         attrs = make_attrs(attrs=attrs, inference_library=conjugacy) | {
             "sample_dims": list(sample_dims)
         }
