@@ -268,6 +268,43 @@ def named_dims():
     pmd.Normal("z", mu.isel(group=index), 1, observed=pmd.Data("real", real, dims=("row",)))
 
 
+@exact
+def wald_shape():
+    pm.Wald("y", mu=exposure, lam=2 * pm.Gamma("lam", 2, 3, dims="group")[g], observed=positive)
+
+
+@exact
+def revenue_by_variant():
+    p, tau = pm.Beta("p", 2, 5, dims="group"), pm.Gamma("tau", 3, 2, dims="group")
+    mu = pm.Normal("mu", 1, tau=0.3 * tau, dims="group")
+    pm.HurdleLogNormal("y", p[g], mu[g], tau=tau[g], observed=positive * flips)
+    pm.HurdleGamma("z", 1 - p[g], 2.5, pm.Gamma("rate", 2, 3), observed=exposure * (x > 1))
+
+
+@collapsed("mu")
+def wald_with_an_unknown_mean():
+    pm.Wald("y", mu=pm.LogNormal("mu", 1, 1), lam=pm.Gamma("lam", 2, 3), observed=positive)
+
+
+@collapsed("a b")
+def wald_with_a_sum_as_shape():
+    pm.Wald("y", mu=2, lam=pm.Gamma("a", 2, 3) + pm.Gamma("b", 3, 1) * exposure, observed=positive)
+
+
+@collapsed("rate q")
+def count_hurdles():
+    p, rate = pm.Beta("p", 2, 5, dims="group"), pm.Gamma("rate", 2, 3, dims="group")
+    pm.HurdlePoisson("y", p[g], rate[g], observed=counts * flips)
+    pm.HurdleNegativeBinomial("z", p[0], n=2.5, p=pm.Beta("q", 3, 2), observed=counts)
+
+
+@collapsed("sigma")
+def regression_of_positive_spend():
+    mean = pm.Normal("a", 1, 3) + X @ pm.Normal("b", 0, 2, shape=3)
+    psi = pm.Beta("p", 2, 5)
+    pm.HurdleLogNormal("y", psi, mean, pm.HalfNormal("sigma", 2), observed=positive * (x > 0.5))
+
+
 @collapsed("sigma")
 def regression():
     mean = pm.Normal("a", 1, 3) + X @ pm.Normal("b", 0, 2, shape=3)

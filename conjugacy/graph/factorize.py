@@ -21,7 +21,7 @@ from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
 from conjugacy.graph.ops.links import read_natural
-from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE
+from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE, record_of
 from conjugacy.graph.variables import is_distribution, is_improper, is_library_class, mass_is_known
 from conjugacy.model import densities
 from conjugacy.model.factors import Factor, Piece, Variable
@@ -87,7 +87,8 @@ def _factor(links: Links, name: str) -> Factor:
     graph = links.graph
     rv, observed = unwrap(graph.random_variable(name)), name in graph.observed
     op, transform = rv.owner.op, graph.transforms[name]
-    distribution = distribution_name(op)
+    record = None if isinstance(op, CensoredRV) else record_of(rv)
+    distribution = record[0].name if record else distribution_name(op)
     own = links.unknowns(graph.random_variable(name))
     unknowns = (graph.parents(name) - links.given - {DATA}) | own
     value = Known(lambda data: data.observation(name)) if observed else links(graph.free[name])
@@ -139,7 +140,9 @@ def _plain_parameters(rv: Tensor) -> list[Tensor]:
     if isinstance(op, CensoredRV | RandomWalkRV):
         inner = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
         return [parameter for v in inner for parameter in _plain_parameters(v)]
-    return list(op.dist_params(rv.owner)) if type(op) in (*DENSITIES, *_NATURAL) else []
+    if record := record_of(rv):
+        return record[1]
+    return list(op.dist_params(rv.owner)) if type(op) in _NATURAL else []
 
 
 def read_distribution(
@@ -161,15 +164,15 @@ def read_distribution(
             return densities.random_walk(value, start, step)
     if type(op) in _NATURAL:
         return [read_natural(links, node, value)]
-    if type(op) not in DENSITIES:
+    if isinstance(op, CensoredRV) or (record := record_of(rv)) is None:
         return [None]
-    density, inputs = DENSITIES[type(op)], op.dist_params(node)
+    density, inputs = record
     if density is densities.mv_normal:
         cov = split_covariance(links, inputs[1])
         options = {"matrix": cov.matrix, "inverted": cov.inverted, "choose": cov.choose}
         return [density(value, links(inputs[0]), cov.batch_scale, **options)]
     parameters = [links(v) for v in inputs]
-    if type(op) in HOLDS_SCALE:
+    if density in HOLDS_SCALE:
         parameters[-1] **= -1.0
     elif density is densities.half_normal and densities.literal(parameters.pop(0)) != 0:
         return [None]

@@ -1,12 +1,18 @@
 """Which of PyMC's operations have which density. Classes are compared, never names."""
 
-from pymc.distributions import continuous, multivariate, timeseries
+from typing import Any
+
+from pymc.distributions import continuous, mixture, multivariate, timeseries
+from pymc.distributions.censored import CensoredRV
+from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import Join, MakeVector
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic
 
 from conjugacy.graph.ops.families import InverseWishartRV
-from conjugacy.model import densities
-from conjugacy.model.densities import Density
+from conjugacy.model import densities, hurdles
 from conjugacy.model.factors import Space
+from conjugacy.model.records import Density
 
 DENSITIES: dict[type, Density] = {
     basic.BernoulliRV: densities.bernoulli,
@@ -31,14 +37,49 @@ DENSITIES: dict[type, Density] = {
     basic.VonMisesRV: densities.von_mises,
     continuous.FlatRV: densities.flat,
     continuous.HalfFlatRV: densities.half_flat,
+    continuous.WaldRV: densities.wald,
     continuous.WeibullBetaRV: densities.weibull,
     multivariate.WishartRV: densities.wishart,
     multivariate.ZeroSumNormalRV: densities.zero_sum_normal,
     InverseWishartRV: densities.inverse_wishart,
 }
 
+# By the operation of the positive part.
+HURDLES: dict[type, Density] = {
+    basic.GammaRV: hurdles.gamma,
+    basic.LogNormalRV: hurdles.log_normal,
+    basic.NegBinomialRV: hurdles.negative_binomial,
+    basic.PoissonRV: hurdles.poisson,
+}
+
 # Distributions that are made of others, and their supports.
 VIEWS: dict[type, Space] = {timeseries.RandomWalkRV: Space.REAL}
 
 # PyTensor holds a scale as the last parameter of these, where the density takes a rate.
-HOLDS_SCALE = (basic.GammaRV, basic.ExponentialRV)
+HOLDS_SCALE = (densities.gamma, densities.exponential, hurdles.gamma)
+
+
+def record_of(rv: Variable) -> tuple[Density, list[Variable]] | None:
+    """A node's record and its parameters, if it has one. A Censored has those of its base."""
+    node, op = rv.owner, rv.owner.op
+    if type(op) in DENSITIES:
+        return DENSITIES[type(op)], list(op.dist_params(node))
+    if isinstance(op, CensoredRV):
+        return record_of(node.inputs[0])
+    if type(op) is not mixture._HurdleRV:
+        return None
+    _, weights, _, positive = node.inputs
+    base: Any = getattr(positive.owner.op, "base_rv_op", positive.owner.op)  # a count is truncated
+    if type(base) not in HURDLES or (psi := _second_weight(weights)) is None:
+        return None
+    return HURDLES[type(base)], [psi, *positive.owner.inputs[2 : 2 + len(base.ndims_params)]]
+
+
+def _second_weight(weights: Variable) -> Variable | None:
+    """psi, from stack([1 - psi, psi], axis=-1)."""
+    while weights.owner and isinstance(weights.owner.op, DimShuffle):
+        weights = weights.owner.inputs[0]
+    if not weights.owner or not isinstance(weights.owner.op, Join | MakeVector):
+        return None
+    last = weights.owner.inputs[-1]
+    return last.owner.inputs[0] if isinstance(weights.owner.op, Join) else last

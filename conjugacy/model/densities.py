@@ -1,13 +1,15 @@
-"""Log densities, written once in the algebra of links.
+"""The record of each distribution, with its log density written in the algebra of links.
 
-Whichever argument is unknown, the coefficients of its statistics are the message that it receives.
-A definition returns None where it has nothing to offer, and the factor is then opaque.
+Whichever argument is unknown, the density is a sum of its statistics times coefficients, and those
+coefficients are what a conjugate update adds. A definition returns None where it has no such form,
+and PyMC's own log density is then used.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+import scipy  # which loads its slow `stats` on first use
 from scipy.special import multigammaln
 
 from conjugacy.algebra import steps
@@ -24,53 +26,17 @@ from conjugacy.algebra.expressions import (
     move,
 )
 from conjugacy.algebra.steps import Domain
+from conjugacy.families.laws.derived import FromScipy
+from conjugacy.families.support import PositiveDefinite
 from conjugacy.model import ranges
 from conjugacy.model.factors import Argument, Piece, Precision, Quadratic, Space
-from conjugacy.model.ranges import COUNT, FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY, Range
+from conjugacy.model.ranges import COUNT, FINITE, NON_NEGATIVE, POSITIVE, PROBABILITY
+from conjugacy.model.records import density
 from conjugacy.numerics import matrices
 
 type E = Expression
 type Check = Callable[[Data, str], None]
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
-
-
-@dataclass(frozen=True)
-class Density:
-    """`arguments` gives the range of the value and of each parameter, with any core axes."""
-
-    name: str
-    support: Space
-    arguments: dict[str, tuple[Range | None, int]]
-    define: Callable[..., Piece | None]
-
-    def __call__(self, *expressions: E, **options: object) -> Piece | None:
-        arguments = tuple(
-            Argument(name, _confined(expression, allowed), allowed, core)
-            for expression, (name, (allowed, core)) in zip(
-                expressions, self.arguments.items(), strict=True
-            )
-        )
-        if self.support == Space.DISCRETE and expressions[0].unknowns:
-            return None
-        piece = self.define(*(argument.expression for argument in arguments), **options)
-        return piece and replace(piece, arguments=arguments + piece.arguments)
-
-
-def _confined(expression: E, allowed: Range | None) -> E:
-    if allowed is None or not expression.unknowns:
-        return expression
-    if allowed.domain == Domain.UNIT and expression.domain > Domain.UNIT:
-        return expression.apply(steps.IF_PROBABILITY)
-    if allowed.domain == Domain.POSITIVE and expression.domain > Domain.SIGNED:
-        return expression.apply(steps.IF_POSITIVE)
-    return expression
-
-
-def density(
-    name: str, support: Space, **arguments: Range | tuple[Range | None, int] | None
-) -> Callable[[Callable[..., Piece | None]], Density]:
-    described = {key: a if isinstance(a, tuple) else (a, 0) for key, a in arguments.items()}
-    return lambda define: Density(name, support, described, define)
 
 
 def log(x: E) -> E:
@@ -126,12 +92,7 @@ def _over_categories(log_density: E, p: E, check: Check) -> Piece:
 
 
 def positive_definite(matrix: E, what: str) -> Check:
-    def test(m: np.ndarray) -> np.ndarray:
-        scale = np.sqrt(np.abs(np.diagonal(m, axis1=-2, axis2=-1)))
-        symmetric = np.abs(m - m.mT) <= 1e-6 * scale[..., None] * scale[..., None, :]
-        return (symmetric & np.isfinite(matrices.cholesky(m))).all((-2, -1))
-
-    return _holds(test, "symmetric and positive definite", matrix, what=what)
+    return _holds(PositiveDefinite().contains, "symmetric and positive definite", matrix, what=what)
 
 
 def _log_factorial(n: E) -> E:
@@ -291,6 +252,27 @@ def log_normal(x: E, mu: E, sigma: E) -> Piece:
 @density("HalfNormal", Space.POSITIVE, x=NON_NEGATIVE, sigma=POSITIVE)
 def half_normal(x: E, sigma: E) -> Piece:
     return Piece(np.log(2) - LOG_ROOT_2PI + -log(sigma) - 0.5 * x**2.0 * sigma**-2.0)
+
+
+def _wald_law(mu: np.ndarray, lam: np.ndarray, alpha: np.ndarray) -> FromScipy:
+    def freeze(mu: np.ndarray, lam: np.ndarray, alpha: np.ndarray) -> object:
+        return scipy.stats.invgauss(mu / lam, alpha, lam)
+
+    return FromScipy("Wald", freeze, mu=mu, lam=lam, alpha=alpha)
+
+
+@density(
+    "Wald", Space.POSITIVE, _wald_law, x=POSITIVE, mu=POSITIVE, lam=POSITIVE, alpha=NON_NEGATIVE
+)
+def wald(x: E, mu: E, lam: E, alpha: E) -> Piece | None:
+    if x.unknowns or alpha.unknowns:
+        return None
+    time, checks = x - alpha, (_holds(np.greater, "more than the shift alpha", x, alpha),)
+    weight = (
+        time / lam
+    ) ** -1.0  # a power keeps a sum of unknowns in one term, as a weight must be
+    normalizer = 0.5 * log(lam) - 1.5 * log(time) - LOG_ROOT_2PI
+    return Piece(normalizer, Quadratic(time / mu - 1, weight), checks=checks)
 
 
 @density("ZeroSumNormal", Space.REAL, x=FINITE, sigma=POSITIVE)

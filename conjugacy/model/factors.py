@@ -240,7 +240,9 @@ class Factor:
         if others or not self.observed or not piece.arguments:
             return None
         (value, *parameters), data = piece.arguments, layout.data
-        discrete = value.range is not None and value.range.whole and piece.quadratic is None
+        discrete = (
+            value.range is not None and value.range.values.discrete and piece.quadratic is None
+        )
         if value.core or self.distribution == "Mixture":
             return None
         if not isinstance(known := value.expression, Known):

@@ -24,6 +24,7 @@ from conjugacy.model import ranges
 from conjugacy.model.conjugates import Chain, Conjugate
 from conjugacy.model.densities import pick, total
 from conjugacy.model.factors import Argument, Piece, Space
+from conjugacy.numerics.grouping import once_each
 
 type Array = np.ndarray
 
@@ -35,17 +36,6 @@ def core_of(family: Family) -> int:
 
 def as_vectors(family: Family, eta: Array) -> Array:
     return np.asarray(eta) if core_of(family) else np.asarray(eta)[..., None]
-
-
-def once_each(function: Callable[[Array], Array], vectors: Array) -> Array:
-    """A function of (n, k), computed once for each distinct vector of (..., k)."""
-    flat, inverse = vectors.reshape(-1, vectors.shape[-1]), slice(None)
-    if len(flat) > 1:  # the rows of a group share their η
-        keys = np.ascontiguousarray(flat).view(f"V{flat.itemsize * flat.shape[1]}").ravel()
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)  # type: ignore[assignment]
-        flat = flat[first]
-    values = np.asarray(function(flat))[inverse]
-    return values.reshape(vectors.shape[:-1] + values.shape[1:])
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from conjugacy.algebra.steps import Domain
 from conjugacy.errors import InvalidInputError
+from conjugacy.families import support
 
 
 def require(valid: np.ndarray, values: np.ndarray, what: str, rule: str) -> None:
@@ -22,30 +23,22 @@ def require(valid: np.ndarray, values: np.ndarray, what: str, rule: str) -> None
 
 @dataclass(frozen=True)
 class Range:
+    """A set of values, with its wording for errors and what the algebra may assume of its signs."""
+
     rule: str
-    lower: float = -np.inf
-    upper: float = np.inf
-    closed: bool = False
-    whole: bool = False
+    values: support.Support = support.REAL
     domain: Domain = Domain.REAL
 
-    def contains(self, values: np.ndarray) -> np.ndarray:
-        if self.closed:
-            return np.isfinite(values) & (values >= self.lower) & (values <= self.upper)
-        return (values > self.lower) & (values < self.upper)
-
     def check(self, values: np.ndarray, what: str) -> None:
-        if values.size and not self.contains(np.array([values.min(), values.max()])).all():
-            require(self.contains(values), values, what, self.rule)
-        if self.whole and values.dtype.kind == "f":
-            require(values == np.floor(values), values, what, self.rule)
+        if not self.values.contains_all(values):
+            require(self.values.contains(values), values, what, self.rule)
 
 
 FINITE = Range("finite")
-POSITIVE = Range("positive and finite", 0, domain=Domain.POSITIVE)
-NON_NEGATIVE = Range("finite and not negative", 0, closed=True, domain=Domain.POSITIVE)
-PROBABILITY = Range("between 0 and 1", 0, 1, closed=True, domain=Domain.UNIT)
-ANGLE = Range("between -π and π", -np.pi, np.pi, closed=True)
-BINARY = Range("0 or 1", 0, 1, closed=True, whole=True)
-COUNT = Range("a whole number, 0 or more", 0, closed=True, whole=True)
-TRIALS = Range("a whole number, 1 or more", 1, closed=True, whole=True)
+POSITIVE = Range("positive and finite", support.POSITIVE, Domain.POSITIVE)
+NON_NEGATIVE = Range("finite and not negative", support.NONNEGATIVE, Domain.POSITIVE)
+PROBABILITY = Range("between 0 and 1", support.UNIT, Domain.UNIT)
+ANGLE = Range("between -π and π", support.Interval(-np.pi, np.pi))
+BINARY = Range("0 or 1", support.Integers(0, 1))
+COUNT = Range("a whole number, 0 or more", support.COUNTS)
+TRIALS = Range("a whole number, 1 or more", support.Integers(1))

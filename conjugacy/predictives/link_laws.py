@@ -24,6 +24,7 @@ from conjugacy.families.laws.derived import (
     take,
 )
 from conjugacy.families.laws.gathered import elements, patchwork
+from conjugacy.families.laws.mixing import as_rate, gamma_parameters
 
 type Shape = tuple[int, ...]
 
@@ -57,29 +58,10 @@ class Terms:
         return np.where(ids != 0, self.coefficient, 0).sum(1), only
 
 
-def gamma_parameters(law: Law) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Shape, rate and power, if that power of the variable is Gamma."""
-    if isinstance(law, families.GeneralizedGamma):
-        return law.alpha, law.beta, law.power
-    if isinstance(law, families.Exponential):
-        return np.ones(law.shape), law.lam, np.ones(law.shape)
-    if isinstance(law, families.Gamma | families.InverseGamma):
-        return law.alpha, law.beta, np.full(law.shape, 1.0 if type(law) is families.Gamma else -1)
-    return None
-
-
 def power_of_gamma(alpha: np.ndarray, beta: np.ndarray, power: np.ndarray) -> Law:
     if np.all(power == 1) or np.all(power == -1):
         return (families.Gamma if np.all(power == 1) else families.InverseGamma)(alpha, beta)
     return families.GeneralizedGamma(alpha, beta, power)
-
-
-def as_rate(law: Law, exponent: float | np.ndarray = 1.0) -> tuple[np.ndarray, np.ndarray]:
-    """The shape and rate of link**exponent, which must be Gamma."""
-    found = gamma_parameters(law)
-    if found is None or not np.allclose(found[2], exponent, rtol=1e-12, atol=0):
-        raise NotConjugateError(f"a parameter that is {type(law).__name__} is not conjugate to it")
-    return found[0], found[1]
 
 
 def _scaled(law: Law, factor: np.ndarray) -> Law:

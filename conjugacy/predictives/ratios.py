@@ -11,12 +11,12 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Points
 from conjugacy.blocks.atoms import AtomTable
 from conjugacy.blocks.conjugate import ConjugateBlock
 from conjugacy.errors import NotConjugateError
 from conjugacy.model.natural import NaturalConjugate
+from conjugacy.numerics.grouping import group_codes
 from conjugacy.predictives.link_laws import LinkLaws, Terms
 
 CHUNK_VALUES = 1_000_000

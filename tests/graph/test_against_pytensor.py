@@ -21,8 +21,8 @@ from tests.graph import grammar
 
 POINTS = 4
 AS_WRITTEN = Mode(linker="py", optimizer=None)
-# PyMC's density of `chol=` is what this rewrite makes it.
-WITH_CHOLESKY = Mode(linker="py", optimizer="fast_compile")
+# The densities of `chol=` and of CAR are what rewrites make them.
+REWRITTEN = Mode(linker="py", optimizer="fast_compile")
 
 
 def by_pytensor(model, values, mode):
@@ -71,8 +71,8 @@ def agree(ours, theirs, what, where=True):
 @np.errstate(all="ignore")
 def hold_against_pytensor(seed):
     model, values = grammar.generate(seed, POINTS)
-    matrix = "MvNormal" in type(model["y"].owner.op).__name__
-    *expected, density = by_pytensor(model, values, WITH_CHOLESKY if matrix else AS_WRITTEN)
+    matrix = type(model["y"].owner.op).__name__ in ("MvNormalRV", "CARRV")
+    *expected, density = by_pytensor(model, values, REWRITTEN if matrix else AS_WRITTEN)
     data = Binding(graph := ModelGraph(model))
     points, links, density = Points(data, values), Links(graph), total(density)
     for (name, variable), theirs in zip(graph.deterministics.items(), expected, strict=True):

@@ -102,6 +102,37 @@ def half_normal(y, t):
     pm.HalfNormal("y", tau=t * rate(), observed=y)
 
 
+@case(POSITIVES + 0.2, m=EXPOSURE, g=GROUP)
+def wald(y, m, g):
+    pm.Wald("y", mu=m, lam=m * rate(shape=3)[g], alpha=0.1, observed=y)
+
+
+@case(POSITIVES * (COUNTS != 1) * (COUNTS != 0), g=GROUP, t=EXPOSURE)
+def hurdle_gamma(y, g, t):
+    pm.HurdleGamma("y", pm.Beta("p", 2, 3.5, shape=3)[g], 1.5, rate(shape=3)[g] / t, observed=y)
+
+
+@case(POSITIVES * (COUNTS != 0), x=X)
+def hurdle_log_normal(y, x):
+    pm.HurdleLogNormal("y", 1 - pm.Beta("p", 2, 3.5), pm.Normal("b", 0.2, 1) * x, 0.4, observed=y)
+
+
+@case(POSITIVES * (COUNTS != 1) * (COUNTS != 0), g=GROUP)
+def hurdle_log_student(y, g):
+    p, tau = pm.Beta("p", 2, 3.5, shape=3), rate(shape=3)
+    pm.HurdleLogNormal("y", p[g], pm.Normal("mu", 0.2, tau=tau / 2)[g], tau=tau[g], observed=y)
+
+
+@case(COUNTS, g=GROUP, t=EXPOSURE)
+def hurdle_poisson(y, g, t):
+    pm.HurdlePoisson("y", pm.Beta("p", 2, 3.5, shape=3)[g], t, observed=y)
+
+
+@case(COUNTS, n=EXPOSURE)
+def hurdle_negative_binomial(y, n):
+    pm.HurdleNegativeBinomial("y", pm.Beta("p", 2, 3.5), n=n, p=0.4, observed=y)
+
+
 @case(POSITIVES + EXPOSURE, m=EXPOSURE)
 def pareto(y, m):
     pm.Pareto("y", rate(), m, observed=y)

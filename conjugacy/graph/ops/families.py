@@ -14,7 +14,8 @@ from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy import families
 from conjugacy.families import CustomFamily, Family
-from conjugacy.model.natural import Prior, as_vectors, core_of, once_each
+from conjugacy.model.natural import Prior, as_vectors, core_of
+from conjugacy.numerics.grouping import once_each
 
 type Array = np.ndarray
 type Shape = tuple[int, ...]

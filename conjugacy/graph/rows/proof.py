@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.scalar as scalars
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.timeseries import RandomWalkRV
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -23,6 +24,7 @@ from conjugacy.graph.binding import Binding, data_source
 from conjugacy.graph.interpreter import SUBTENSOR, postorder, run
 from conjugacy.graph.links import operation_name
 from conjugacy.graph.model import NOTHING, ModelGraph, is_scalar_op, is_shape, unwrap
+from conjugacy.graph.registry import record_of
 from conjugacy.graph.rows.axes import carried_axes, is_repeated, passes_through
 from conjugacy.graph.variables import is_distribution
 from conjugacy.model.factors import Factor, Space
@@ -55,6 +57,8 @@ def parameters(rv: Variable) -> list[tuple[Variable, int]]:
     node = rv.owner
     if isinstance(node.op, CensoredRV):
         return [*parameters(node.inputs[0]), *((bound, 0) for bound in node.inputs[1:])]
+    if isinstance(node.op, _HurdleRV) and (record := record_of(rv)):
+        return [(variable, 0) for variable in record[1]]
     if getattr(node.op, "extended_signature", "") is None:  # it does not say which they are
         return [(variable, 0) for variable in node.inputs]
     values = node.op.dist_params(node)
