@@ -1,6 +1,7 @@
 """Random models, from a grammar of PyTensor's operations and a table of PyMC's distributions."""
 
-# ruff: noqa: C408
+# The tables keep an entry to a line.
+# ruff: noqa: E501, C408
 
 import inspect
 import warnings
