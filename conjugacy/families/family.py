@@ -1,55 +1,24 @@
 """The contract of an exponential family h(x) exp(η · t(x) - a(η)), and of its members."""
 
-import math
-from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any, NoReturn
+from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.families.arrays import Array, Shape, choose, dot_with_zeros, join, place_of, quiet
-from conjugacy.families.law import Law, as_events, require_within, restrict
-from conjugacy.families.moments import Moments
+from conjugacy.families.arrays import Array, choose, dot_with_zeros, place_of, quiet
+from conjugacy.families.law import Law, as_events
+from conjugacy.families.rows import Statistic
 from conjugacy.families.sources import Names
 from conjugacy.families.statistics import SufficientStatistics, gather
-from conjugacy.families.support import Support
 
 
-class Family(ABC):
+class Family(Statistic):
     """An exponential family. Natural parameters η and statistics t are flat: (..., k).
 
     Attributes: `name`, `n_statistics` (k), `event_shape` (of one x) and `support`.
     """
-
-    name: str
-    n_statistics: int
-    event_shape: Shape
-    support: Support
-    moments = Moments()
-    n_labels = 0  # the number of categories, if x is a label whose indicators are the statistic
-
-    def __repr__(self) -> str:
-        return self.name
-
-    @abstractmethod
-    def statistic(self, x: ArrayLike) -> Array:
-        """t(x): (..., k) for x of shape (..., *event_shape)."""
-
-    @abstractmethod
-    def log_base_inside(self, x: Array) -> Array:
-        """log h(x) for x known to be in the support; a scalar if h is constant."""
-
-    @quiet
-    def log_base(self, x: ArrayLike) -> Array:
-        """log h(x), and -inf outside the support: (...)."""
-        x = as_events(x, self.event_shape)
-        return restrict(self.log_base_inside(x), x, self.support)
-
-    def contains(self, x: ArrayLike) -> Array:
-        """Whether each x is in the support: (...)."""
-        return self.support.contains(as_events(x, self.event_shape))
 
     @abstractmethod
     def log_partition(self, eta: ArrayLike) -> Array:
@@ -106,48 +75,6 @@ class Family(ABC):
     def estimate(self, statistics: SufficientStatistics) -> "Member":
         """The members whose mean statistic is that of the rows."""
         return self.from_mean(statistics.mean)
-
-    def observe(self, rows: Array) -> tuple[Array, Array]:
-        """The u(x) that `moments` stores the centre and spread of, and log h(x)."""
-        return self.statistic(rows), self.log_base_inside(rows)
-
-    @property
-    def expansion(self) -> int:
-        """About how many statistics each number in a row gives."""
-        if self.n_labels:
-            return 1
-        return max(self.n_statistics // max(math.prod(self.event_shape), 1) // 2, 1)
-
-    def adopt(self, statistics: SufficientStatistics) -> SufficientStatistics:
-        """Statistics of fewer categories as this family's own; any others as they are."""
-        missing = self.n_labels - statistics.family.n_labels
-        if missing <= 0 or not statistics.family.n_labels:
-            return statistics
-        return replace(statistics, family=self, centre=join(statistics.centre, np.zeros(missing)))
-
-    def screen(self, rows: Array) -> bool:
-        """Whether the rows are in `data_support`, or else sure to give non-finite statistics."""
-        return self.data_support.contains_all(rows)
-
-    @property
-    def data_support(self) -> Support:
-        """The part of the support on which t(x) is finite."""
-        return self.support
-
-    def columns_of(self, rows: Array) -> Shape:
-        """The batch shape of the columns of (rows, *columns, *event_shape)."""
-        as_events(rows, self.event_shape, "the data")
-        if rows.ndim == len(self.event_shape):
-            raise InvalidInputError(
-                f"The data need a first axis of rows, each of shape {self.event_shape}, "
-                f"but have shape {rows.shape}."
-            )
-        return rows.shape[1 : rows.ndim - len(self.event_shape)]
-
-    def refuse_rows(self, rows: Array) -> NoReturn:
-        """Raise the error for rows of which some are outside `data_support`."""
-        require_within(self.data_support, rows, f"Each observation of {self}")
-        raise AssertionError("The rows were expected to leave the support.")
 
     def as_flat(self, vector: ArrayLike, name: str = "eta") -> Array:
         """`vector` with shape (..., k). When k is 1, the last axis may be left out."""

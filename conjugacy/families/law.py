@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats, as_shape, place_of
+from conjugacy.families.shortest import shortest_interval
 from conjugacy.families.support import Support
 from conjugacy.numerics.resources import require_memory
 
@@ -139,6 +140,48 @@ class Law(ABC):
         if not 0 <= prob <= 1:
             raise InvalidInputError(f"An interval's mass must be between 0 and 1, not {prob}.")
         return self.ppf((1 - prob) / 2), self.ppf((1 + prob) / 2)
+
+    def hdi(self, prob: float = 0.94) -> tuple[Array, Array]:
+        """Find each element's highest-density interval: the shortest one with mass `prob`.
+
+        The ends come from the law's own quantiles and density, and are as accurate as those.
+        The result is always one interval. If the density has several modes it may span the trough
+        between them. If the density is U-shaped, as that of Beta(0.5, 0.7) is, it starts at one
+        end of the support, whichever gives the shorter interval.
+
+        A discrete law's interval includes both ends and has at least the mass asked for. Of
+        equally short ones, it is the one with the most mass, and then the lowest.
+
+        Parameters
+        ----------
+        prob : float
+            The mass, above 0 and at most 1.
+
+        Returns
+        -------
+        lower, upper : arrays of the variable's shape
+
+        Examples
+        --------
+        >>> cj.families.Gamma(3, 1).hdi(0.9)
+        (0.4413, 5.4792)
+        >>> cj.families.Poisson([1, 10]).hdi(0.9)
+        (array([0., 5.]), array([ 2., 15.]))
+        """
+        if not 0 < prob <= 1:
+            raise InvalidInputError(f"An HDI's mass must be above 0 and at most 1, not {prob}.")
+        lower, upper = self._shortest(prob) if prob < 1 and all(self.shape) else self.interval(prob)
+        return lower, upper
+
+    def _shortest(self, prob: float) -> Array:
+        """The ends of `hdi`: (2, *shape)."""
+        if type(self).marginal is not Law.marginal:
+            return self.marginal()._shortest(prob)
+        return shortest_interval(self, prob, self._states())
+
+    def _states(self) -> Array:
+        """The values of a law on a table of states, whose masses may have any shape; else None."""
+        return None
 
     def sample(self, size: int | Shape = (), rng: Seed = None) -> Array:
         """Independent draws, of shape `size + batch_shape + event_shape`."""

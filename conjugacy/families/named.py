@@ -208,7 +208,7 @@ class Named(Member):
     ) -> Self:
         """See `Family.fit`."""
         statistics = cls.summarize(data, weights, groups, columns=columns, **fixed)
-        return cast(Self, statistics.family.fit(statistics))
+        return cast(Self, cast(Family, statistics.family).fit(statistics))
 
 
 class NamedFamily(Family):

@@ -23,10 +23,11 @@ TOLERANCE = {1: 1e-11, 2: 1e-8, 3: 1e-5}  # for one panel, relative to the whole
 MAX_NODES = {1: 40_000, 2: 600_000, 3: 2_500_000}
 MAX_ERROR = 1e-3  # an integral whose estimated relative error is larger counts as unresolved
 MAX_ROUNDS = 40
+LARGE_GRID = 50_000
 
 
 @cache
-def _panel_rule(order: int) -> tuple[Array, Array, Array]:
+def panel_rule(order: int) -> tuple[Array, Array, Array]:
     """Nodes and weights on [-1, 1], and the matrix from values to Chebyshev coefficients."""
     nodes = chebyshev.chebpts2(order + 1)
     analysis = np.linalg.inv(chebyshev.chebvander(nodes, order))
@@ -39,7 +40,7 @@ class Grid:
     def __init__(self, edges: Sequence[Array]) -> None:
         self.edges = [np.asarray(axis, dtype=float) for axis in edges]
         self.dimension = len(edges)
-        nodes, weights, self.analysis = _panel_rule(ORDER[self.dimension])
+        nodes, weights, self.analysis = panel_rule(ORDER[self.dimension])
         self.halves = [np.diff(axis) / 2 for axis in self.edges]
         self.axes = [
             (axis[:-1, None] + half[:, None] * (nodes + 1)).ravel()
@@ -72,6 +73,10 @@ class Grid:
         return (density.reshape(-1, len(self.analysis)) @ self.analysis.T).reshape(
             len(masses), -1, len(self.analysis)
         )
+
+    def roughness(self, masses: Array, axis: int) -> Array:
+        """The estimated error of each panel along an axis: (batch, panels)."""
+        return np.abs(self.marginal(masses, axis)[..., -3:]).max(axis=-1) * self.halves[axis]
 
     def inherit(self, coarser: "Grid", values: Array) -> Array:
         """The values (size,) that a coarser grid has at this one's nodes; NaN at the new nodes."""
@@ -170,14 +175,15 @@ class AxisMarginal:
         return choose((q > 0) & (q < 1), x, ends)
 
 
-def _hidden_peaks(profile: Array, floor: Array, n_nodes: int) -> Array:
+def _hidden_peaks(profile: Array, floor: Array, noise: Array, n_nodes: int) -> Array:
     """The panels beside a local maximum that is so sharp that it may rise above `floor` unseen."""
     distinct = profile.reshape(len(profile), -1, n_nodes)[..., :-1].reshape(len(profile), -1)
-    middle = distinct[:, 1:-1]
-    left, right = middle - distinct[:, :-2], middle - distinct[:, 2:]
-    drop = np.maximum(left, right)
-    sharp = (np.minimum(left, right) > 0) & (drop > 4) & (middle + drop > floor[:, None])
-    nodes = np.flatnonzero((sharp & np.isfinite(drop)).any(axis=0)) + 1
+    rises = distinct[:, 1:] > distinct[:, :-1]
+    rows, nodes = np.divmod(np.flatnonzero(rises[:, :-1] > rises[:, 1:]), rises.shape[1] - 1)
+    peak, after = distinct[rows, nodes + 1], distinct[rows, nodes + 2]
+    drop = peak - np.minimum(distinct[rows, nodes], after)
+    sharp = (peak > after) & (drop > 4 + 100 * noise[rows]) & (drop < np.inf)
+    nodes = nodes[sharp & (peak + drop > floor[rows])] + 1
     panels = np.zeros(profile.shape[1] // n_nodes, dtype=bool)
     panels[nodes // (n_nodes - 1)] = panels[(nodes - 1) // (n_nodes - 1)] = True
     return panels
@@ -188,6 +194,8 @@ def integrate(
     evaluate: Callable[[Grid], tuple[Array, Array]],
     grid: Grid,
     magnitude: Callable[[Grid, Array], Array],
+    max_nodes: int | None = None,
+    good_enough: float = 0.0,
 ) -> Quadrature:
     """Refine `grid` until every integrand of a batch is resolved, or the nodes run out.
 
@@ -195,7 +203,7 @@ def integrate(
     (size,) whose product with them must be resolved too. Each axis stands for the whole line, so
     an integrand that has not died away at its ends diverges. `magnitude(grid, nodes)` is the size
     of the terms that cancel in each logarithm at its highest node; nothing finer than their
-    rounding is sought.
+    rounding is sought. Costly integrands may name an error that is `good_enough` on a large grid.
     """
     for _ in range(MAX_ROUNDS):
         log_f, probe = evaluate(grid)
@@ -212,22 +220,24 @@ def integrate(
         tolerance = np.maximum(TOLERANCE[grid.dimension], noise)[:, None]
         error, chosen = noise.copy(), []
         for axis, profile in enumerate(profiles):
-            tails = np.abs(grid.marginal(masses, axis)[..., -3:]).max(axis=-1)
+            errors = grid.roughness(masses, axis)
             if probe is not None:
-                probed = np.abs(grid.marginal(masses * probe, axis)[..., -3:]).max(axis=-1)
-                tails = np.maximum(tails, probed)
-            errors = tails * grid.halves[axis]
+                errors = np.maximum(errors, grid.roughness(masses * probe, axis))
             error += errors.sum(axis=1)
             # The worst panels go first where nodes are dear.
             worst = errors.max(axis=1, keepdims=True) * (0.01 if grid.dimension > 1 else 0.0)
             rough = (errors > np.maximum(tolerance, worst))[finite].any(axis=0)
             if finite.any():
-                rough |= _hidden_peaks(profile[finite], top[finite] - 30, len(grid.analysis))
+                rough |= _hidden_peaks(
+                    profile[finite], top[finite] - 30, noise[finite], len(grid.analysis)
+                )
             chosen.append(rough & (grid.halves[axis] > 4e-15 * np.abs(grid.edges[axis][1:])))
         result = Quadrature(grid, masses, np.where(finite, log_total, np.inf), error)
         if not any(panels.any() for panels in chosen):
             break
         grid = grid.split(chosen)
-        if grid.size > MAX_NODES[grid.dimension]:
+        if grid.size > (max_nodes or MAX_NODES[grid.dimension]):
+            break
+        if grid.size > LARGE_GRID and (error < good_enough).all():
             break
     return result

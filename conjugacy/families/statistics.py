@@ -1,25 +1,23 @@
 """Sufficient statistics of weighted rows, which merge by `+`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, islice, starmap, zip_longest
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.families.arrays import Array, as_floats, quiet
+from conjugacy.families.arrays import Array, as_floats, join, quiet
 from conjugacy.families.law import require_within
 from conjugacy.families.moments import Moments, average
+from conjugacy.families.rows import Statistic
 from conjugacy.families.sources import Names, is_table, summarize_table
 from conjugacy.families.support import NONNEGATIVE
 from conjugacy.numerics.grouping import group_codes
 from conjugacy.numerics.resources import require_memory
-
-if TYPE_CHECKING:
-    from conjugacy.families.family import Family
 
 BLOCK = 2**19  # numbers handled at a time, which bounds the temporaries and keeps them in the cache
 
@@ -34,7 +32,7 @@ class SufficientStatistics:
     `centre` and `spread` are described in `moments`.
     """
 
-    family: "Family"
+    family: Statistic
     count: Array  # the sum of the weights: batch
     centre: Array
     spread: Array
@@ -53,10 +51,17 @@ class SufficientStatistics:
         count = self.count[..., None]
         return count * np.where(count > 0, self.mean, 0.0)
 
+    def _widened(self, family: Statistic) -> "SufficientStatistics":
+        """Counts of fewer categories than `family` has, as its own; any others as they are."""
+        missing = family.n_labels - self.family.n_labels
+        if missing <= 0 or not self.family.n_labels:
+            return self
+        return replace(self, family=family, centre=join(self.centre, np.zeros(missing)))
+
     def __add__(self, other: "SufficientStatistics") -> "SufficientStatistics":
         if not isinstance(other, SufficientStatistics):
             return NotImplemented
-        self, other = other.family.adopt(self), self.family.adopt(other)
+        self, other = self._widened(other.family), other._widened(self.family)
         if self.family != other.family:
             raise InvalidInputError(
                 f"Statistics of {self.family} and of {other.family} cannot be merged."
@@ -86,7 +91,7 @@ class SufficientStatistics:
 
 
 def gather(
-    family_of: Callable[[Any], "Family"],
+    family_of: Callable[[Any], Statistic],
     data: Any,
     weights: Any = None,
     groups: Any = None,
@@ -100,7 +105,7 @@ def gather(
         if weights is not None or groups is not None:
             raise InvalidInputError("Weights and groups apply to rows, not to stored statistics.")
         family = family_of(data)
-        data = family.adopt(data)
+        data = data._widened(family)
         if family != data.family:
             raise InvalidInputError(f"These are statistics of {data.family}, not of {family}.")
         return data
@@ -160,7 +165,7 @@ def index_groups(groups: Any) -> tuple[Array, Array]:
 
 
 @quiet
-def _summarize(family: "Family", rows: Array, weights: Any, groups: Any) -> SufficientStatistics:
+def _summarize(family: Statistic, rows: Array, weights: Any, groups: Any) -> SufficientStatistics:
     columns = family.columns_of(rows)
     for name, extra in (("weights", weights), ("groups", groups)):
         if extra is not None and np.shape(extra) != rows.shape[:1]:

@@ -43,6 +43,11 @@ class Interval(Support):
             return (x >= self.lower) & (x <= self.upper) & np.isfinite(x)
         return (x > self.lower) & (x < self.upper)
 
+    @property
+    def sides(self) -> tuple["Interval"]:
+        """The interval as a box of one side."""
+        return (self,)
+
     def contains_all(self, x: Array) -> bool:
         return x.size == 0 or bool(self.contains(x.min()) and self.contains(x.max()))
 
@@ -197,7 +202,7 @@ def clipped(support: Support, low: Array, high: Array) -> Support | None:
         return Integers(max(low, support.lower), min(high, support.upper)) if small else None
     if not isinstance(support, Interval | Box):
         return None
-    sides = support.sides if isinstance(support, Box) else (support,)
+    sides = support.sides
     parts = [
         Interval(max(a, side.lower), min(b, side.upper))
         for a, b, side in zip(np.atleast_1d(low), np.atleast_1d(high), sides, strict=True)

@@ -111,20 +111,30 @@ def _is_blurred(table: FeatureTable, run: NewtonRun) -> bool:
 
 
 def _orthogonalized(table: FeatureTable, tolerance: float, max_iterations: int) -> NewtonRun | None:
-    """Solve a centred table in an orthonormal basis, where high powers no longer look alike."""
+    """Solve a centred table in an orthonormal basis, where high powers no longer look alike.
+
+    In a direction in which the statistics hardly vary, rounding in the targets is many standard
+    deviations. Such a direction is used only once the targets miss by more than that in it.
+    """
     sizes = np.abs(table.features).max(axis=0)
     sizes[sizes <= table.rounding] = np.inf
     scaled = table.features / sizes
     basis, lengths, turn = np.linalg.svd(scaled, full_matrices=False)
+    root_n = np.sqrt(len(scaled))
     noise = np.abs(turn) @ (1e-16 + table.rounding / sizes)
-    kept = lengths / np.sqrt(len(scaled)) > 100 * noise
+    visible, kept = lengths / root_n > 100 * noise, lengths / root_n > 1e9 * noise
+    noise *= 1 + root_n / 30  # the targets may be sums over all the states
+    while True:
+        zeros = np.zeros(kept.sum())
+        part = FeatureTable(basis[:, kept], table.log_base, zeros, zeros)
+        run = newton(part, tolerance, max_iterations)
+        if run.verdict is not Verdict.MET:
+            return None
+        missed = visible & ~kept & (np.abs(part.probabilities(run.point) @ basis) * lengths > noise)
+        if not missed.any():
+            break
+        kept |= visible & (lengths >= lengths[missed].max() / 100)
     back = turn[kept].T / lengths[kept] / sizes[:, None]
-    zeros = np.zeros(kept.sum())
-    run = newton(
-        FeatureTable(basis[:, kept], table.log_base, zeros, zeros), tolerance, max_iterations
-    )
-    if run.verdict is not Verdict.MET:
-        return None
     trace = replace(run.trace, natural=[back @ natural for natural in run.trace.natural])
     trace.error = [float(np.abs(table.dual(natural).gradient).max()) for natural in trace.natural]
     masses = table.probabilities(run.point)

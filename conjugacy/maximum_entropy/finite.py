@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import entr, logsumexp
+from scipy.special import entr
 
 from conjugacy.errors import BoundaryError
-from conjugacy.families.arrays import Array, as_floats, choose, quiet
+from conjugacy.families.arrays import Array, as_floats, choose
 from conjugacy.families.custom.family import CustomFamily
-from conjugacy.families.custom.measure import Rule, TableSum
+from conjugacy.families.custom.measure import TableSum
 from conjugacy.families.custom.member import CustomMember
 from conjugacy.families.law import as_events, require_within, restrict
 from conjugacy.families.sources import is_table
@@ -47,13 +47,8 @@ class SparseSum(TableSum):
         self.features, self.terms = features, log_base[:, None]
         self.states, self.size = states, len(states)
 
-    @quiet
-    def rule(self, eta: Array, order: int = 0) -> Rule:
-        exponents = (self.features @ eta.T + self.terms).T
-        log_total = logsumexp(exponents, axis=1)
-        masses = np.exp(exponents - log_total[:, None])
-        masses /= masses.sum(axis=1, keepdims=True)
-        return Rule(self.states, self.terms, masses, log_total, np.zeros(len(eta)), 1.0)
+    def _exponents(self, eta: Array) -> Array:
+        return (self.features @ eta.T + self.terms).T
 
 
 class TableFamily(CustomFamily):
@@ -70,7 +65,7 @@ class TableFamily(CustomFamily):
         self.name, self.support = "maximum-entropy family", support
         self.n_statistics, self.event_shape = features.shape[1], support.states.shape[1:]
         self.on_integers = bool((support.states == support.states.round()).all())
-        self._last = self._log_partition = None
+        self._log_partition = None
 
     @cached_property
     def measure(self) -> TableSum:  # type: ignore[override]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from conjugacy.errors import (
     NoMaximizerError,
 )
 from conjugacy.families.arrays import Array, diagonal
-from conjugacy.families.custom.family import CustomFamily, exponential_family
+from conjugacy.families.custom.family import CustomFamily
 from conjugacy.families.matching import Matched, match_moments
 from conjugacy.families.statistics import SufficientStatistics
 from conjugacy.maximum_entropy.conflicts import conflict, describe, narrow
@@ -33,6 +34,15 @@ from conjugacy.maximum_entropy.result import MaxEnt
 DESCENT_TOLERANCE = 1e-8  # a line search cannot see past the error of quadrature
 
 
+def _columns(family: CustomFamily, kept: list[int], x: Array) -> Array:
+    # A family needs some statistic, and one that is always zero changes nothing.
+    return family.statistic(x)[..., kept] if kept else np.zeros(len(x))
+
+
+def _log_base(family: CustomFamily, x: Array) -> Array:
+    return np.broadcast_to(family.log_base_inside(x), len(x))
+
+
 class InfiniteProblem:
     """A user's family, whose own summation or quadrature gives the dual."""
 
@@ -44,12 +54,16 @@ class InfiniteProblem:
 
     def select(self, columns: Sequence[int]) -> "InfiniteProblem":
         whole, kept = self.family, list(columns)
-        family = exponential_family(
-            # A family needs some statistic, and one that is always zero changes nothing.
-            lambda x: whole.statistic(x)[..., kept] if kept else np.zeros(len(x)),
+        statistic, log_base = partial(_columns, whole, kept), partial(_log_base, whole)
+        family = CustomFamily(
+            statistic,
             whole.support,
-            log_base=lambda x: np.broadcast_to(whole.log_base_inside(x), len(x)),
-            name=whole.name,
+            log_base,
+            None,
+            whole.name,
+            None,
+            landmarks=whole.measure.landmarks,
+            scan=whole.support.discrete,
         )
         return InfiniteProblem(family, [self.names[i] for i in kept])
 

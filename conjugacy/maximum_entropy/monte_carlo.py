@@ -32,6 +32,15 @@ class InteractionFamily(Family):
         self.n_statistics, self.support = len(interactions), interactions.support
         self.event_shape = (interactions.n_variables,)
 
+    def _key(self) -> tuple[Any, ...]:
+        return self.event_shape, self.interactions.values, *self.interactions.terms
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InteractionFamily) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
     def statistic(self, x: ArrayLike) -> Array:
         return self.interactions(x)
 

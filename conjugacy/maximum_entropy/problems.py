@@ -1,6 +1,7 @@
 """From the ways a user may state statistics, a support and a base, to one of three problems."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -118,10 +119,14 @@ def _log_base(base: Any, log_base: Any) -> Any:
         if hasattr(base, method) and hasattr(getattr(base, "dist", base), method):
             return getattr(base, method)
     if callable(base):
-        return lambda x: np.log(base(x))
+        return partial(_logarithm, base)
     weights = as_floats(base, "base")
     require_within(NONNEGATIVE, weights, "Each weight of the base")
     return np.log(weights)
+
+
+def _logarithm(function: Any, x: Array) -> Array:
+    return np.log(function(x))
 
 
 def _of_family(family: CustomFamily, names: Any, log_weights: Any = None) -> DualProblem:

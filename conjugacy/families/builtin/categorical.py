@@ -142,6 +142,9 @@ class Categorical(Categories):
     def var(self) -> Array:
         return np.vecdot(self.p, (np.arange(self.dimension) - self.mean()[..., None]) ** 2)
 
+    def _states(self) -> Array:
+        return np.arange(self.dimension)
+
     def _cumulative(self) -> Array:
         running = np.cumsum(self.p, axis=-1)
         return running / running[..., -1:]

@@ -1,20 +1,30 @@
 """Integrals of h(x) exp(η · t(x)) over intervals and boxes."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, quiet
-from conjugacy.families.custom.measure import Measure, Rule, Terms, exponents, usable
-from conjugacy.families.quadrature import MAX_DIMENSION, AxisMarginal, Grid, integrate
+from conjugacy.families.custom.landmarks import MAX_LANDMARKS, turning_points
+from conjugacy.families.custom.measure import (
+    AdaptiveMeasure,
+    Rule,
+    Terms,
+    exponents,
+    usable,
+)
+from conjugacy.families.quadrature import MAX_DIMENSION, AxisMarginal, Grid
 from conjugacy.families.support import Interval
 
 LINE_EDGES = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.25, 2.5, 3, 3.5, 4, 5, 6, 8, 11, 16)
 BOX_EDGES = (1, 2, 3.5, 16)
 SLOPE_STEP = 1.0
+BESIDE = 1e-14  # in s, just more than its rounding
+SCAN, SCANNED = 2**15, 20.0  # narrow features are sought at so many points, with |u| up to this
+MAX_MARKS = {1: MAX_LANDMARKS, 2: 4, 3: 0}  # on each axis, by the number of axes
 
 
 class Axis:
@@ -87,7 +97,7 @@ class AxisLaw:
         return self.axis.to_x(np.sinh(self.marginal.ppf(q)))
 
 
-class BoxIntegral(Measure):
+class BoxIntegral(AdaptiveMeasure):
     """Quadrature in s = asinh u along each axis.
 
     Where x overflows or is rounded near an end, the terms are continued as straight lines in u.
@@ -96,7 +106,14 @@ class BoxIntegral(Measure):
     """
 
     @quiet
-    def __init__(self, terms: Terms, sides: Sequence[Interval], is_vector: bool) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        sides: Sequence[Interval],
+        is_vector: bool,
+        named: Sequence[Array],
+        scan: bool,
+    ) -> None:
         if len(sides) > MAX_DIMENSION:
             raise InvalidInputError(
                 f"A box may have at most {MAX_DIMENSION} dimensions, not {len(sides)}."
@@ -105,10 +122,17 @@ class BoxIntegral(Measure):
         self.axes = [Axis(side) for side in sides]
         self.reach = np.array([self._reach(i) for i in range(len(sides))]).T
         half = np.array(LINE_EDGES if len(sides) == 1 else BOX_EDGES)
-        self.grid = Grid([np.concatenate([-half[::-1], [0], half])] * len(sides))
+        marks = [self._marks(i, points, scan) for i, points in enumerate(named)]
+        self.landmarks = [axis.to_x(u) for axis, u in zip(self.axes, marks, strict=True)]
+        # An edge on each side of a mark keeps a jump out of the panels that have mass.
+        beside = [(np.arcsinh(u)[:, None] + [-BESIDE, BESIDE]).ravel() for u in marks]
+        self.grid = Grid([np.unique([*-half, 0, *half, *edges]) for edges in beside])
         self.size = self.grid.size
         central = self._tabulate(self.grid.points[np.abs(self.grid.points).max(axis=1) < 1.5])[1]
         self.scales = np.abs(central[:, :-1]).mean(axis=0) + 1e-300
+        if any(map(len, marks)):  # a narrow feature is 0 near the centre
+            largest = np.abs(self._tabulate(self.grid.points)[1][:, :-1]).max(axis=0)
+            self.scales = np.where(largest < 1e6, np.maximum(self.scales, largest), self.scales)
         self.table = self._table(self.grid)
 
     def _points(self, u: Array) -> Array:
@@ -129,6 +153,22 @@ class BoxIntegral(Measure):
                 usable(terms[last + 1 : last + 2], self._points(u)[last + 1 : last + 2])
             reach.append(u[last, i])
         return reach
+
+    def _marks(self, i: int, named: Array, scan: bool) -> Array:
+        """The u along an axis at which panels should end, so that no narrow feature is missed."""
+        (low, high), most = self.reach[:, i], MAX_MARKS[len(self.axes)]
+        marks = self.axes[i].to_u(named)
+        if scan and most:
+            u = np.full((SCAN, len(self.axes)), 0.1)
+            u[:, i] = np.linspace(max(low, -SCANNED), min(high, SCANNED), SCAN)
+            terms = self.evaluate(self._points(u))
+            turns = turning_points(terms)
+            # A broad extremum, such as that of x², is like a parabola, and is seen from afar.
+            around = terms[(turns + np.c_[[-100, -50, 0, 50, 100]]).clip(0, SCAN - 1)]
+            inner, outer = (np.abs(around[2 - j] + around[2 + j] - 2 * around[2]) for j in (1, 2))
+            is_narrow = (inner > 0.4 * outer) & (inner > 1e-9 * np.abs(around).max(axis=0))
+            marks = np.append(marks, u[turns[is_narrow.any(axis=1)], i])
+        return np.unique(marks[(marks > low) & (marks < high)])[:most]
 
     def _terms_at(self, u: Array) -> tuple[Array, Array]:
         points = self._points(u)
@@ -161,29 +201,6 @@ class BoxIntegral(Measure):
         probe = np.arctan(terms[:, :-1] / self.scales) @ (mixing / mixing.sum())
         return points, terms, log_slope, probe
 
-    @quiet
-    def rule(self, eta: Array, order: int = 0) -> Rule:
-        @lru_cache(maxsize=1)
-        def tabulated(grid: Grid) -> tuple[Array, Array, Array, Array]:
-            points, terms, log_slope, probe = self.table if grid is self.grid else self._table(grid)
-            tilt = order * self._log_size(grid.points) if order else 0.0
-            return points, terms, log_slope + tilt, probe
-
-        def evaluate(grid: Grid) -> tuple[Array, Array]:
-            _, terms, log_slope, probe = tabulated(grid)
-            return exponents(eta, terms) + log_slope, probe
-
-        def magnitude(grid: Grid, peaks: Array) -> Array:
-            return np.abs(eta * tabulated(grid)[1][peaks, :-1]).sum(axis=1)
-
-        result = integrate(evaluate, self.grid, magnitude)
-        points, terms, _, _ = tabulated(result.grid)
-        masses = result.masses
-        if order:
-            masses = masses * np.exp(-order * self._log_size(result.grid.points))
-            masses /= masses.sum(axis=1, keepdims=True)
-        return Rule(points, terms, masses, result.log_total, result.error, result)
-
     def _log_size(self, s: Array) -> Array:
         """A smooth function that grows as log |x| does."""
         size = np.zeros(len(s))
@@ -196,16 +213,12 @@ class BoxIntegral(Measure):
         return AxisLaw(self.axes[axis], rule.layout.marginal(axis))
 
     @quiet
-    def draw(self, rule: Rule, eta: Array, n: int, rng: np.random.Generator) -> Array:
+    def draw(self, rule: Rule, n: int, rng: np.random.Generator) -> Array:
         def log_f(s: Array) -> Array:
             _, terms, log_slope = self._tabulate(s)
-            return exponents(eta, terms)[0] + log_slope
+            return exponents(rule.eta, terms)[0] + log_slope
 
         return self._points(np.sinh(rule.layout.draw(log_f, n, rng)))
-
-    def near_terms(self) -> Array:
-        _, terms, log_slope, _ = self.table
-        return np.column_stack([terms[:, :-1], terms[:, -1] + log_slope])
 
     def far_terms(self) -> Array:
         return self._far_terms

@@ -1,7 +1,8 @@
 """A user's own exponential family, normalised by summation or quadrature."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,10 +18,12 @@ from conjugacy.errors import (
 )
 from conjugacy.families.arrays import Array, abridged, as_floats, place_of, quiet
 from conjugacy.families.custom.continuum import Axis, BoxIntegral
-from conjugacy.families.custom.measure import Measure, Rule, SeriesSum, TableSum, Terms, exponents
+from conjugacy.families.custom.cumulants import MeasuredFamily
+from conjugacy.families.custom.landmarks import named_points
+from conjugacy.families.custom.measure import Measure, TableSum, exponents
 from conjugacy.families.custom.member import CustomMember
+from conjugacy.families.custom.series import SeriesSum
 from conjugacy.families.custom.terms import Vectorized
-from conjugacy.families.family import Family
 from conjugacy.families.law import as_events, require_within
 from conjugacy.families.matching import Matched, match_moments
 from conjugacy.families.quadrature import MAX_ERROR
@@ -35,8 +38,6 @@ from conjugacy.families.support import (
     as_support,
     clipped,
 )
-
-BLOCK = 2**16  # members times points, in one rule
 
 
 def exponential_family(
@@ -58,26 +59,22 @@ def exponential_family(
     return CustomFamily(statistic, as_support(support), log_base, log_partition, name, initial)
 
 
-def _examples_and_measure(support: Support) -> tuple[Array, Callable[[Terms], Measure]]:
-    """Some points of the support, and how to sum or integrate over it."""
+def _examples(support: Support) -> Array:
+    """Some points of the support; of a finite one, all."""
     if isinstance(support, Integers):
         if np.isfinite([support.lower, support.upper]).all():
-            return _examples_and_measure(
-                as_support(range(int(support.lower), int(support.upper) + 1))
-            )
-        first = np.clip(0, support.lower, support.upper - 12)
-        return first + np.arange(13.0), lambda terms: SeriesSum(terms, support)
+            return _examples(as_support(range(int(support.lower), int(support.upper) + 1)))
+        return np.clip(0, support.lower, support.upper - 12) + np.arange(13.0)
     if isinstance(support, Table):
-        return support.states, lambda terms: TableSum(terms, support.states)
+        return support.states
     if not isinstance(support, Interval | Box):
         raise InvalidInputError(f"A family cannot be normalised where x is {support}.")
-    sides = support.sides if isinstance(support, Box) else (support,)
-    inner = [Axis(side).to_x(np.sin(np.arange(1.0, 14) + i)) for i, side in enumerate(sides)]
-    examples = np.column_stack(inner) if support.ndim else inner[0]
-    return examples, lambda terms: BoxIntegral(terms, sides, bool(support.ndim))
+    sides = enumerate(support.sides)
+    inner = [Axis(side).to_x(np.sin(np.arange(1.0, 14) + i / 3)) for i, side in sides]
+    return np.column_stack(inner) if support.ndim else inner[0]
 
 
-class CustomFamily(Family):
+class CustomFamily(MeasuredFamily):
     """What `exponential_family` returns."""
 
     def __init__(
@@ -88,8 +85,11 @@ class CustomFamily(Family):
         log_partition: Any,
         name: str,
         initial: ArrayLike | None,
+        *,
+        landmarks: Sequence[Array] = (),
+        scan: bool = True,
     ) -> None:
-        examples, build_measure = _examples_and_measure(support)
+        examples = _examples(support)
         self.name, self.support, self.event_shape = name, support, examples.shape[1:]
         self.on_integers = support.discrete and bool(np.all(examples == np.round(examples)))
         self._statistic = Vectorized(statistic, examples, "The statistic")
@@ -97,10 +97,21 @@ class CustomFamily(Family):
         if self._log_base is not None and self._log_base.width != 1:
             raise InvalidInputError("log_base must give one number for each x.")
         self.n_statistics = self._statistic.width
-        self.measure = build_measure(self._terms)
+        self.measure = self._measure(examples, landmarks, scan)
         self._initial = None if initial is None else self.as_flat(initial, "initial").ravel()
-        self._last: tuple[bytes, Rule] | None = None
         self._log_partition = None if log_partition is None else self._verified(log_partition)
+
+    def _measure(self, examples: Array, landmarks: Sequence[Array], scan: bool) -> Measure:
+        support = self.support
+        is_series = isinstance(support, Integers) and np.isinf(support.upper - support.lower)
+        if support.discrete and not is_series:
+            return TableSum(self._terms, examples)
+        functions = [each for each in (self._statistic, self._log_base) if each is not None]
+        named = landmarks or named_points(functions, examples)
+        if isinstance(support, Interval | Box):
+            return BoxIntegral(self._terms, support.sides, bool(support.ndim), named, scan)
+        assert isinstance(support, Integers)
+        return SeriesSum(self._terms, support, named[0], scan)
 
     def _terms(self, points: Array) -> Array:
         log_base = np.zeros(len(points)) if self._log_base is None else self._log_base(points)
@@ -151,60 +162,32 @@ class CustomFamily(Family):
         candidates = np.vstack([directions, 4 * directions])
         for eta in candidates if self._initial is None else [self._initial]:
             if np.isfinite(self.cumulants(eta, 0)[0]):
-                return eta
+                return self._spread_to_landmarks(eta)
         raise ImproperError(
             f"No eta was found at which the {self} has finite mass. If there is one, pass it "
             "as `initial`."
         )
 
-    def rules(self, etas: Array) -> Iterator[Rule]:
-        """Rules for the rows of (n, k), a block at a time."""
-        if len(etas) == 1:  # a sampler asks for the value and the gradient at one point in turn
-            key, last = etas.tobytes(), self._last
-            if last is None or last[0] != key:
-                last = self._last = key, self.measure.rule(etas)
-            yield last[1]
-            return
-        length = max(BLOCK // self.measure.size, 1)
-        for first in range(0, len(etas), length):
-            block = etas[first : first + length]
-            rule = self.measure.rule(block)
-            starved = np.isfinite(rule.log_total) & (
-                rule.error > 1e-8 + 1e-14 * abs(rule.log_total)
-            )
-            if starved.any() and len(block) > 1:  # the block's members competed for nodes
-                for half in np.array_split(block, 2):
-                    yield from self.rules(half)
-            else:
-                yield rule
-
     @quiet
-    def cumulants(self, eta: ArrayLike, order: int = 2) -> tuple[Array, Array, Array]:
-        """a(η), ∇a(η) and R with RᵀR = ∇²a(η). Those beyond the `order` asked for are NaN."""
-        flat, k = self.as_flat(eta), self.n_statistics
-        etas = flat.reshape(-1, k)
-        value, mean = np.full(len(etas), np.inf), np.full(etas.shape, np.nan)
-        root = np.full((len(etas), k, k) if order > 1 else (len(etas), 1, 1), np.nan)
-        first = 0
-        for rule in self.rules(etas):
-            good = np.flatnonzero(np.isfinite(rule.log_total) & (rule.error < MAX_ERROR))
-            rows, first = first + good, first + len(rule.log_total)
-            value[rows] = rule.log_total[good]
-            if order > 0:
-                masses = np.where(rule.masses[good] > 1e-290, rule.masses[good], 0.0)
-                mean[rows] = masses @ rule.terms[:, :-1]
-            if order > 1:
-                scaled = np.sqrt(masses)[..., None] * (rule.terms[:, :-1] - mean[rows, None])
-                triangle = np.linalg.qr(scaled, mode="r")
-                varies = np.linalg.norm(triangle, axis=1) > 1e-14 * np.abs(mean[rows])
-                root[rows] = 0.0
-                root[rows, : triangle.shape[1]] = triangle * varies[:, None]
-        batch = flat.shape[:-1]
-        return (
-            value.reshape(batch)[()],
-            mean.reshape(flat.shape),
-            root.reshape(batch + root.shape[1:]),
+    def _spread_to_landmarks(self, eta: Array) -> Array:
+        """Move η until the narrow features have mass, without which Newton's method is blind."""
+        if not any(map(len, self.measure.landmarks)):
+            return eta
+        points = np.array([*product(*(x if len(x) else [0.0] for x in self.measure.landmarks))])
+        depth = np.nanmax(
+            np.abs(self.statistic(points.reshape(-1, *self.event_shape)) @ eta), initial=0
         )
+        if depth > 30 and np.isfinite(self.cumulants(eta / depth, 0)[0]):
+            eta = eta / depth
+        # Where it is h that keeps the mass away, a bounded statistic's own coefficient makes up.
+        terms, (total, mean, _) = self.measure.near_terms(), self.cumulants(eta, 1)
+        shortfall, offsets = total - exponents(eta[None], terms)[0], terms[:, :-1] - mean
+        peaks = offsets[np.abs(offsets).argmax(axis=0), range(len(eta))]
+        lifts = np.where(offsets / peaks > 0.5, shortfall[:, None] * peaks / offsets, np.inf).min(
+            axis=0
+        )
+        is_local = (np.abs((self.measure.far_terms()[:, :-1] - mean) / peaks) < 1e-3).all(axis=0)
+        return eta + np.where(is_local & (lifts > 0) & (lifts < np.inf), lifts / peaks, 0)
 
     @quiet
     def log_partition(self, eta: ArrayLike) -> Array:
@@ -216,21 +199,6 @@ class CustomFamily(Family):
         # A formula such as gammaln is often finite outside the domain, where the tails are not.
         tails = exponents(etas, self.measure.far_terms()).max(axis=1, initial=-np.inf)
         return np.where(tails < value, value, np.inf).reshape(flat.shape[:-1])[()]
-
-    @quiet
-    def in_domain(self, eta: ArrayLike) -> Array:
-        flat = self.as_flat(eta)
-        etas = flat.reshape(-1, self.n_statistics)
-        tails = exponents(etas, self.measure.far_terms()).max(axis=1, initial=-np.inf)
-        inside = tails < exponents(etas, self.measure.near_terms()).max(axis=1) - 20
-        return inside.reshape(flat.shape[:-1])[()]
-
-    def mean_map(self, eta: ArrayLike) -> Array:
-        return self.cumulants(eta, 1)[1]
-
-    def fisher_information(self, eta: ArrayLike) -> Array:
-        root = self.cumulants(eta)[2]
-        return root.mT @ root
 
     def from_natural(self, eta: ArrayLike) -> CustomMember:
         eta = self.as_flat(as_floats(eta, "eta"))
@@ -284,7 +252,15 @@ class CustomFamily(Family):
             window = clipped(self.support, low - reach, high + reach)
             if window is None:
                 break
-            bounded = CustomFamily(self._statistic, window, self._log_base, None, self.name, None)
+            bounded = CustomFamily(
+                self._statistic,
+                window,
+                self._log_base,
+                None,
+                self.name,
+                None,
+                landmarks=self.measure.landmarks,
+            )
             (near,), (outcome,) = match_moments(bounded.cumulants, target[None], 0 * eta)
             if outcome != Matched.MATCHED:
                 continue

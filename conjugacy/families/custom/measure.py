@@ -1,26 +1,27 @@
-"""Sums and integrals of h(x) exp(η · t(x)) over a support: the contract, and the discrete case."""
+"""Sums and integrals of h(x) exp(η · t(x)) over a support: the contract, and finite sums."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, abridged, choose, quiet
-from conjugacy.families.support import UNIT, Integers
+from conjugacy.families.quadrature import MAX_NODES, Grid, integrate
+from conjugacy.families.support import UNIT
 from conjugacy.numerics.resources import require_memory
 
 type Terms = Callable[[Array], Array]  # points (n, *event) to (t, log h): (n, k + 1)
-
-WINDOWS = [4**i for i in range(4, 11)]  # how many integers each attempt sums one by one
 
 
 @dataclass(frozen=True)
 class Rule:
     """Weighted points that stand for a batch of members."""
 
+    eta: Array  # (batch, k)
     points: Array  # (n, *event)
     terms: Array  # t(x), then log h(x): (n, k + 1)
     masses: Array  # (batch, n), each row summing to 1
@@ -33,6 +34,7 @@ class Measure(ABC):
     """The base measure h(x) dx of a family. The methods that take a `rule` read its first row."""
 
     size: int  # the number of points in a typical rule
+    landmarks: Sequence[Array] = ()  # for each axis, the x at which narrow features were found
 
     @abstractmethod
     def rule(self, eta: Array, order: int = 0) -> Rule:
@@ -43,7 +45,7 @@ class Measure(ABC):
         """An object with the `cdf` and `ppf` of one coordinate of x."""
 
     @abstractmethod
-    def draw(self, rule: Rule, eta: Array, n: int, rng: np.random.Generator) -> Array:
+    def draw(self, rule: Rule, n: int, rng: np.random.Generator) -> Array:
         """n draws of x."""
 
     @abstractmethod
@@ -54,10 +56,14 @@ class Measure(ABC):
     def near_terms(self) -> Array:
         """Terms at a coarse set of points that spans the support."""
 
+    def required_signs(self) -> Array:
+        """The sign that each entry of η must have, or 0, where `far_terms` cannot show it."""
+        return np.zeros(self.near_terms().shape[1] - 1)
+
 
 def exponents(eta: Array, terms: Array) -> Array:
     """η · t(x) + log h(x): (batch, n)."""
-    return eta @ terms[:, :-1].T + terms[:, -1]
+    return np.column_stack([eta, np.ones(len(eta))]) @ terms.T
 
 
 def usable(terms: Array, points: Array) -> Array:
@@ -70,13 +76,6 @@ def usable(terms: Array, points: Array) -> Array:
             "which is in the support."
         )
     return terms
-
-
-def _normalize(log_masses: Array) -> tuple[Array, Array]:
-    top = log_masses.max(axis=1, keepdims=True)
-    masses = np.exp(log_masses - top)
-    total = masses.sum(axis=1, keepdims=True)
-    return masses / total, np.nan_to_num((top + np.log(total))[:, 0], nan=np.inf, posinf=np.inf)
 
 
 class Steps:
@@ -116,15 +115,20 @@ class TableSum(Measure):
 
     @quiet
     def rule(self, eta: Array, order: int = 0) -> Rule:
-        masses, log_total = _normalize(exponents(eta, self.terms))
-        return Rule(self.states, self.terms, masses, log_total, np.zeros(len(eta)), 1.0)
+        log_masses = self._exponents(eta)
+        top = log_masses.max(axis=1, keepdims=True)
+        masses = np.exp(log_masses - top)
+        total = masses.sum(axis=1, keepdims=True)
+        log_total = np.nan_to_num((top + np.log(total))[:, 0], nan=np.inf, posinf=np.inf)
+        return Rule(eta, self.states, self.terms, masses / total, log_total, np.zeros(len(eta)))
+
+    def _exponents(self, eta: Array) -> Array:
+        return exponents(eta, self.terms)
 
     def marginal(self, rule: Rule, axis: int) -> Steps:
-        return Steps(
-            rule.points.reshape(len(rule.points), -1)[:, axis], rule.masses[0], rule.layout
-        )
+        return Steps(rule.points.reshape(self.size, -1)[:, axis], rule.masses[0], 1.0)
 
-    def draw(self, rule: Rule, eta: Array, n: int, rng: np.random.Generator) -> Array:
+    def draw(self, rule: Rule, n: int, rng: np.random.Generator) -> Array:
         return rng.choice(rule.points, n, p=rule.masses[0])
 
     def far_terms(self) -> Array:
@@ -134,61 +138,46 @@ class TableSum(Measure):
         return self.terms
 
 
-class SeriesSum(TableSum):
-    """A sum over infinitely many integers: one by one in a window, then in widening cells."""
+class AdaptiveMeasure(Measure):
+    """A measure on infinitely many points, whose rules refine a first `grid` as each η needs."""
 
-    def __init__(self, terms: Terms, support: Integers) -> None:
-        self.evaluate = terms
-        ends = ((-1, support.lower), (1, support.upper))
-        self.directions = [sign for sign, end in ends if np.isinf(end)]
-        self.origin = next((end for _, end in ends if np.isfinite(end)), 0)
-        self.windows: dict[int, tuple[Array, Array, Array, list[slice]]] = {}
-        self.size = len(self._window(WINDOWS[1])[0])
+    grid: Grid
+    table: tuple[Array, Array, Array, Array]  # `_table` of the first grid
 
-    @quiet
-    def _window(self, length: int) -> tuple[Array, Array, Array, list[slice]]:
-        """Points, their terms, the number of integers that each stands for, and the tails."""
-        if length not in self.windows:
-            edges = np.round(length * np.exp(np.expm1(np.arange(308) * 0.02) / 2))
-            offsets = np.append(np.arange(1, length), np.round(np.sqrt(edges[:-1] * edges[1:])))
-            cells = np.append(np.ones(length - 1), np.diff(edges))
-            points, widths, tails = np.array([float(self.origin)]), np.ones(1), []
-            for sign in self.directions:
-                side = self.origin + sign * offsets
-                terms = self.evaluate(side)
-                tame = (np.abs(terms[:, :-1]) < 1e150).all(axis=1) & (terms[:, -1] < np.inf)
-                reach = int(np.flatnonzero(tame).max(initial=0)) + 1  # beyond it, t overflows
-                tails.append(slice(len(points) + min(length - 1, reach - 1), len(points) + reach))
-                points, widths = np.append(points, side[:reach]), np.append(widths, cells[:reach])
-            self.windows[length] = points, usable(self.evaluate(points), points), widths, tails
-        return self.windows[length]
+    @abstractmethod
+    def _table(self, grid: Grid) -> tuple[Array, Array, Array, Array]:
+        """The nodes' x, terms and log Jacobian, and the probe that `integrate` takes."""
+
+    @abstractmethod
+    def _log_size(self, nodes: Array) -> Array:
+        """A smooth function of the nodes that grows as log |x| does."""
+
+    def _max_nodes(self, n_members: int) -> int:
+        return MAX_NODES[self.grid.dimension]
 
     @quiet
     def rule(self, eta: Array, order: int = 0) -> Rule:
-        for length in WINDOWS:
-            points, terms, widths, tails = self._window(length)
-            masses, log_total = _normalize(exponents(eta, terms) + np.log(widths))
-            tilted = masses
-            if order:
-                tilt = np.log(widths) + order * np.log1p(np.abs(points))
-                tilted, _ = _normalize(exponents(eta, terms) + tilt)
-            error = np.zeros(len(eta))
-            for tail in tails:
-                cells = tilted[:, tail]
-                log_total[~(cells[:, -1] < 1e-7)] = np.inf
-                error += np.abs(np.diff(cells, 2, axis=1)).sum(axis=1) + cells[:, -1]
-                error += cells[:, 0] / 100
-            if np.all((error < 1e-10) | np.isinf(log_total)) or len(eta) * length > 2**21:
-                break
-        return Rule(points, terms, masses, log_total, error, widths)
+        @lru_cache(maxsize=1)
+        def tabulated(grid: Grid) -> tuple[Array, Array, Array, Array]:
+            points, terms, log_slope, probe = self.table if grid is self.grid else self._table(grid)
+            tilt = order * self._log_size(grid.points) if order else 0.0
+            return points, terms, log_slope + tilt, probe
 
-    def draw(self, rule: Rule, eta: Array, n: int, rng: np.random.Generator) -> Array:
-        return self.marginal(rule, 0).ppf(rng.random(n))
+        def evaluate(grid: Grid) -> tuple[Array, Array]:
+            _, terms, log_slope, probe = tabulated(grid)
+            return exponents(eta, terms) + log_slope, probe
 
-    def far_terms(self) -> Array:
-        _, terms, widths, tails = self._window(WINDOWS[0])
-        last = [tail.stop - 1 for tail in tails]
-        return np.column_stack([terms[last, :-1], terms[last, -1] + np.log(widths[last])])
+        def magnitude(grid: Grid, peaks: Array) -> Array:
+            return np.abs(eta * tabulated(grid)[1][peaks, :-1]).sum(axis=1)
+
+        result = integrate(evaluate, self.grid, magnitude, self._max_nodes(len(eta)))
+        points, terms, _, _ = tabulated(result.grid)
+        masses = result.masses
+        if order:
+            masses = masses * np.exp(-order * self._log_size(result.grid.points))
+            masses /= masses.sum(axis=1, keepdims=True)
+        return Rule(eta, points, terms, masses, result.log_total, result.error, result)
 
     def near_terms(self) -> Array:
-        return self._window(WINDOWS[0])[1]
+        _, terms, log_slope, _ = self.table
+        return np.column_stack([terms[:, :-1], terms[:, -1] + log_slope])

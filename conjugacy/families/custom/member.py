@@ -1,30 +1,71 @@
 """The distributions of a user's own family."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats, diagonal, invert, quiet
+from conjugacy.families.custom.cumulants import MeasuredFamily
 from conjugacy.families.custom.measure import Rule
 from conjugacy.families.family import Member
-from conjugacy.families.law import restrict
+from conjugacy.families.law import Law, restrict
 from conjugacy.families.quadrature import MAX_ERROR
 from conjugacy.families.support import Integers, Table
 
-if TYPE_CHECKING:
-    from conjugacy.families.custom.family import CustomFamily
+MAX_TABLES = 4  # kept at a time, since each may take megabytes
 
 
-class CustomMember(Member):
+class Tabulated(Law):
+    """A law whose elements each have a CDF that is tabulated when it is first needed."""
+
+    family: Any
+
+    @abstractmethod
+    def tabulate(self, batch: Shape, event: Shape) -> Any:
+        """An object with the `cdf` and `ppf` of one element of one member of the batch."""
+
+    @cached_property
+    def _tables(self) -> dict[Shape, Any]:
+        return {}
+
+    def _by_table(self, method: str, argument: Array) -> Array:
+        def function_of(index: Shape) -> Callable[[Array], Array]:
+            if index not in self._tables:
+                if len(self._tables) >= MAX_TABLES:
+                    self._tables.popitem()
+                split = len(self.batch_shape)
+                self._tables[index] = self.tabulate(index[:split], index[split:])
+            return getattr(self._tables[index], method)
+
+        return by_element(function_of, argument, self.shape)
+
+    def cdf(self, x: ArrayLike) -> Array:
+        return self._by_table("cdf", as_floats(x, "x"))
+
+    def ppf(self, q: ArrayLike) -> Array:
+        return self._by_table("ppf", as_floats(q, "q"))
+
+    def _states(self) -> Array:
+        return getattr(self.family.support, "states", None)
+
+    def _shortest(self, prob: float) -> Array:
+        if not self.batch_shape:
+            return super()._shortest(prob)
+        ends = [self[index]._shortest(prob) for index in np.ndindex(self.batch_shape)]
+        return np.stack(ends, axis=1).reshape(2, *self.shape)
+
+
+class CustomMember(Tabulated, Member):
     """A batch of members of a `CustomFamily`, which `from_natural`, `from_mean` and `fit` make."""
 
-    family: "CustomFamily"
+    family: MeasuredFamily
 
-    def __init__(self, family: "CustomFamily", eta: Array) -> None:
+    def __init__(self, family: MeasuredFamily, eta: Array) -> None:
         self.family, self._eta = family, np.array(eta)
         self._eta.flags.writeable = False
         self.batch_shape, self.event_shape = eta.shape[:-1], family.event_shape
@@ -60,9 +101,9 @@ class CustomMember(Member):
     def _estimator_variances(self) -> dict[str, Array]:
         return {"natural": diagonal(invert(self._covariance()))}
 
-    def _by_rule(self, read: Callable[[Rule], Array]) -> Array:
+    def _by_rule(self, read: Callable[[Rule], Array], order: int = 0) -> Array:
         """Join what `read` finds in each block's rule: batch + its own last axes."""
-        rules = self.family.rules(self._eta.reshape(-1, self.family.n_statistics))
+        rules = self.family.rules(self._eta.reshape(-1, self.family.n_statistics), order)
         values = np.concatenate([read(rule) for rule in rules])
         return values.reshape(self.batch_shape + values.shape[1:])[()]
 
@@ -97,19 +138,21 @@ class CustomMember(Member):
     @quiet
     def _moment(self, order: int) -> Array:
         """The mean or the variance, from rules that follow the tails as far as it needs."""
-        moments = np.empty(self.shape)
-        for index in np.ndindex(self.batch_shape):
-            rule = self.family.measure.rule(self._eta[index][None], order)
-            moment = _weighted(rule.masses, rule.points)[0]
+
+        def read(rule: Rule) -> Array:
+            moment = _weighted(rule.masses, rule.points)
+            masses = rule.masses.reshape(rule.masses.shape + (1,) * len(self.event_shape))
             if order == 2:
-                moment = _weighted(rule.masses, (rule.points - moment) ** 2)[0]
-            if np.isinf(rule.log_total[0]):
-                one_sided = order == 2 or rule.points.min() > -1e50
-                moment = np.inf if one_sided and not self.event_shape else np.nan
-            moments[index] = (
-                np.nan if np.isfinite(moment).all() and rule.error[0] > MAX_ERROR else moment
+                squares = masses * (rule.points - moment[:, None]) ** 2
+                moment = np.where(masses > 1e-290, squares, 0).sum(axis=1)
+            one_sided = order == 2 or rule.points.min() > -1e50
+            moment[rule.error > MAX_ERROR] = np.nan
+            moment[np.isinf(rule.log_total)] = (
+                np.inf if one_sided and not self.event_shape else np.nan
             )
-        return moments[()]
+            return moment
+
+        return self._by_rule(read, order) if self._eta.size else np.empty(self.shape)
 
     def mean(self) -> Array:
         return self._moment(1)
@@ -120,24 +163,14 @@ class CustomMember(Member):
     def _rule(self, index: Shape) -> Rule:
         return next(self.family.rules(self._eta[index][None]))
 
-    def element(self, index: Shape) -> Any:
-        """An object with the `cdf` and `ppf` of the variable's element at `index`."""
-        batch, event = index[: len(self.batch_shape)], index[len(self.batch_shape) :]
+    def tabulate(self, batch: Shape, event: Shape) -> Any:
         return self.family.measure.marginal(self._rule(batch), event[0] if event else 0)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return by_element(lambda index: self.element(index).cdf, as_floats(x, "x"), self.shape)
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return by_element(lambda index: self.element(index).ppf, as_floats(q, "q"), self.shape)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         size = shape[: len(shape) - len(self.batch_shape)]
         draws = np.empty((int(np.prod(size)), *self.shape))
         for index in np.ndindex(self.batch_shape):
-            draws[:, *index] = self.family.measure.draw(
-                self._rule(index), self._eta[index][None], len(draws), rng
-            )
+            draws[:, *index] = self.family.measure.draw(self._rule(index), len(draws), rng)
         if self.family.on_integers and Integers(-(2**53), 2**53).contains_all(draws):
             draws = draws.astype(np.int64)
         return draws.reshape(shape + self.event_shape)

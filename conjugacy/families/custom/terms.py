@@ -1,6 +1,7 @@
 """Calling a user's functions of x or η, however they lay out their results."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -22,7 +23,9 @@ class Vectorized:
     """
 
     def __init__(self, function: Any, examples: Array, name: str) -> None:
-        self.function = _joined(function) if isinstance(function, Sequence) else function
+        self.function = (
+            partial(_joined, tuple(function)) if isinstance(function, Sequence) else function
+        )
         if not callable(self.function):
             raise InvalidInputError(f"{name} must be a function, not {function!r}.")
         examples = examples[np.arange(13) * len(examples) // 13]
@@ -69,5 +72,5 @@ class Vectorized:
             return np.full(self.width, np.nan)
 
 
-def _joined(functions: Sequence[Callable[[Array], Array]]) -> Callable[[Array], list[Array]]:
-    return lambda x: [function(x) for function in functions]
+def _joined(functions: Sequence[Callable[[Array], Array]], x: Array) -> list[Array]:
+    return [function(x) for function in functions]

@@ -39,6 +39,9 @@ class Gathered(Law):
     def var(self) -> Array:
         return self._gather(self.base.var())
 
+    def _shortest(self, prob: float) -> Array:
+        return [self._gather(end) for end in self.base._shortest(prob)]
+
     def _each(self, method: str, x: Array, event: Shape) -> Array:
         """`event` is the shape of one result."""
         full = np.broadcast_shapes(x.shape, self.shape)
@@ -89,6 +92,9 @@ class Elements(Law):
 
     def var(self) -> Array:
         return self._pick(self.whole.var(), self.index)
+
+    def _shortest(self, prob: float) -> Array:
+        return [self._pick(end, self.index) for end in self.whole._shortest(prob)]
 
     def _each(self, method: str, argument: ArrayLike) -> Array:
         x, index = np.broadcast_arrays(as_floats(argument, "x"), self.index)
@@ -149,6 +155,9 @@ class Patchwork(Law):
 
     def var(self) -> Array:
         return self._each("var")
+
+    def _shortest(self, prob: float) -> Array:
+        return np.concatenate([part._shortest(prob) for part in self.parts], axis=1)[:, self.order]
 
     def logpdf(self, x: ArrayLike) -> Array:
         return self._each("logpdf", x)

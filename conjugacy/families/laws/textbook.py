@@ -1,6 +1,7 @@
 """The laws of PyMC's distributions at known parameters, which are in its operations' order."""
 
 from collections.abc import Callable
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -52,6 +53,10 @@ _SCIPY: dict[str, Callable[..., Any]] = {
 }
 
 
+def _frozen(name: str, **parameters: Array) -> Any:
+    return _SCIPY[name](**parameters)  # looked up by name, since a lambda cannot be pickled
+
+
 def textbook_law(name: str, *parameters: Array) -> Law | None:
     """None if the distribution is not among these."""
     if name in _OURS:
@@ -63,7 +68,7 @@ def textbook_law(name: str, *parameters: Array) -> Law | None:
         return None
     named = dict(zip(signature(_SCIPY[name]).parameters, parameters, strict=True))
     with np.errstate(all="ignore"):
-        law = FromScipy(name, _SCIPY[name], **named)
+        law = FromScipy(name, partial(_frozen, name), **named)
         if np.isnan(law.frozen.support()).any():
             raise InvalidInputError(f"The parameters of {law} are invalid.")
     return law

@@ -37,7 +37,9 @@ def natural_bounds(family: Family, anchor: Array) -> tuple[Array, Array]:
     sizes = np.abs(anchor) + 1 / np.where(spread > 0, spread, 1)
     reach = (-30, -0.5, 0, 0.5, 30)
     moves = list(product(reach, repeat=k)) if k <= 3 else np.kron(np.eye(k), np.c_[list(reach)])
-    for j in range(k):
+    if isinstance(family, CustomFamily):
+        signs = family.required_signs.copy()
+    for j in np.flatnonzero(signs == 0):
 
         def inside(values: Array, others: Array = anchor, j: int = j) -> Array:
             return family.in_domain(np.where(np.arange(k) == j, values[:, None], others))

@@ -27,6 +27,7 @@ from conjugacy.numerics.matrices import cholesky
 type LogBase = Callable[[Array], Array] | None  # η (..., k) to log h₀ (...)
 
 HALF_EDGES = {1: (0.6, 1.2, 2, 3, 4, 6, 12, 40), 2: (1.2, 2.2, 3.2, 6, 40), 3: (1.2, 2.4, 4, 40)}
+COSTLY_ERROR = 1e-4  # an estimate of error that suffices where each a(η) is an infinite sum
 NEGLIGIBLE = 45.0  # a log density this far below the highest adds nothing to an integral
 
 
@@ -81,6 +82,8 @@ class PriorIntegral:
                 f"The conjugate prior of {family} has {self.k} dimensions, and numerical "
                 f"normalisation takes at most {MAX_DIMENSION}. Sample it by MCMC."
             )
+        is_costly = isinstance(family, CustomFamily) and len(family.measure.far_terms()) > 0
+        self.good_enough = COSTLY_ERROR if is_costly else 0.0
         mode = flat_mode(family, lambda1, lambda2) if log_base is None and lambda2 > 0 else None
         self.anchor = some_natural(family) if mode is None else mode
         self.bounds, self.signs = natural_bounds(family, self.anchor)
@@ -88,7 +91,11 @@ class PriorIntegral:
         self._whiten(self._to_eta(centre), guess=mode is None)
         if mode is None:
             self._require_decay()
-        if self.k > 1 and self.signs.any() and self._rules[0].error[0] > 1e-6:
+        if (
+            self.k > 1
+            and self.signs.any()
+            and self._rules[0].error[0] > max(self.good_enough, 1e-6)
+        ):
             # Logarithms smooth the domain's edge, but bend a ridge that is straight in η.
             straight = copy(self)
             straight.signs = np.zeros(self.k)
@@ -207,7 +214,7 @@ class PriorIntegral:
             kernels = self._log_kernels(self._to_eta(v), lambda1, lambda2, known[1])
             return kernels + log_slope + v @ np.abs(self.signs), None
 
-        rule = integrate(evaluate, start, lambda *_: self.magnitude)
+        rule = integrate(evaluate, start, lambda *_: self.magnitude, good_enough=self.good_enough)
         if statistics is None and first == 0:
             self._partitions: tuple[Grid, Array] = known  # a(η) on the prior's grid
         if rule.grid is known[0]:

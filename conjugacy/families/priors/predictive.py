@@ -1,31 +1,43 @@
 """The law of a new observation under a conjugate prior."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from conjugacy.families.arrays import Array, Shape, as_floats, quiet
+from conjugacy.families.arrays import Array, Shape, quiet
 from conjugacy.families.builtin.circular import VonMises
-from conjugacy.families.custom.family import exponential_family
-from conjugacy.families.custom.member import CustomMember, by_element
-from conjugacy.families.law import Law
+from conjugacy.families.custom.family import CustomFamily
+from conjugacy.families.custom.member import Tabulated
+from conjugacy.families.family import Family
 from conjugacy.families.priors.integral import PriorIntegral
-
-if TYPE_CHECKING:
-    from conjugacy.families.priors.prior import ConjugateLaw
+from conjugacy.families.support import Interval
 
 
-class Predictive(Law):
+class Prior(Protocol):
+    """What a predictive needs of a `ConjugateLaw`, which documents these."""
+
+    family: Family
+    batch_shape: Shape
+
+    def __getitem__(self, index: Any) -> Self: ...
+    def integral(self, index: Shape) -> PriorIntegral: ...
+    def log_normalizer(self) -> Array: ...
+    def log_normalizer_after(self, statistic: Array) -> Array: ...
+    def _each(self, read: Callable[[PriorIntegral], Array]) -> Array: ...
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array: ...
+
+
+class Predictive(Tabulated):
     """p(x) = h(x) Z(λ₁ + t(x), λ₂ + 1) / Z(λ₁, λ₂), where Z is the prior's normaliser.
 
     The density and draws exist wherever the prior has them. Moments and quantiles average over the
     prior's quadrature nodes, so they need at most three natural parameters.
     """
 
-    def __init__(self, prior: "ConjugateLaw") -> None:
+    def __init__(self, prior: Prior) -> None:
         self.prior, self.family = prior, prior.family
         self.batch_shape, self.event_shape = prior.batch_shape, prior.family.event_shape
 
@@ -68,9 +80,9 @@ class Predictive(Law):
 
         return self.prior._each(variance)
 
-    def _mixture(self, index: Shape) -> CustomMember:
-        """The mixture over the prior's nodes, as a distribution that can be integrated in x."""
-        integral = self.prior.integral(index)
+    def tabulate(self, batch: Shape, event: Shape) -> Any:
+        """Integrate, in x, the mixture of the family's members at the prior's nodes."""
+        integral = self.prior.integral(batch)
         family, (eta, masses, far) = integral.family, integral.nodes()
         eta, offsets = eta[~far], np.log(masses[~far]) - family.log_partition(eta[~far])
 
@@ -80,18 +92,16 @@ class Predictive(Law):
             return np.concatenate(mixed) + family.log_base_inside(x)
 
         is_angle = getattr(family, "kind", None) is VonMises
-        support = (-np.pi, np.pi) if is_angle else family.support
-        return exponential_family(family.statistic, support, log_density).from_natural(0 * eta[0])
-
-    def _marginal_values(self, method: str, argument: Array) -> Array:
-        def function_of(index: Shape) -> Callable[[Array], Array]:
-            batch, event = index[: len(self.batch_shape)], index[len(self.batch_shape) :]
-            return getattr(self._mixture(batch).element(event), method)
-
-        return by_element(function_of, argument, self.shape)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._marginal_values("cdf", as_floats(x, "x"))
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._marginal_values("ppf", as_floats(q, "q"))
+        support = Interval(-np.pi, np.pi) if is_angle else family.support
+        landmarks = family.measure.landmarks if isinstance(family, CustomFamily) else ()
+        mixture = CustomFamily(
+            family.statistic,
+            support,
+            log_density,
+            None,
+            "predictive",
+            None,
+            landmarks=landmarks,
+            scan=False,
+        )
+        return mixture.from_natural(0 * eta[0]).tabulate((), event)
