@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats, as_shape, place_of
+from conjugacy.families.labelled import Labelled
 from conjugacy.families.shortest import shortest_interval
 from conjugacy.families.support import Support
 from conjugacy.numerics.resources import require_memory
@@ -16,7 +17,7 @@ from conjugacy.numerics.resources import require_memory
 type Seed = np.random.Generator | int | None
 
 
-class Law(ABC):
+class Law(Labelled, ABC):
     """A batch of distributions of one kind.
 
     The variable has shape `batch_shape + event_shape`. Moments, `cdf`, `ppf` and `interval` are
