@@ -2,10 +2,11 @@
 
 A plan gives a chain rule: the remainder under its marginal, enumerated variables given that, the
 blocks given both, and forward variables given their parents. Right scores for every link mean a
-right joint law. Only where the remainder is too large for that are full conditionals used.
+right joint law. A remainder that is too large for quadrature is judged near the draws instead.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,13 +14,16 @@ import numpy as np
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.blocks.marginal import Marginal
 from conjugacy.checking import conditionals
-from conjugacy.checking.draws import Draws
+from conjugacy.checking.confirmation import Confirmation
+from conjugacy.checking.draws import MIN_LENGTH, Draws, rows
+from conjugacy.checking.general import GeneralComparison
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
 from conjugacy.checking.remainders import QUADRATURE_COST, Nodes, Numerical, integrate
-from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
+from conjugacy.checking.scores import Findings, Scores, choice_scores
 from conjugacy.errors import TooLargeError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
+from conjugacy.graph.joint import JointDensity
 from conjugacy.graph.labels.mixtures import FiniteMixture, find_mixtures, forward_variables
 from conjugacy.graph.variables import describe_variable
 from conjugacy.inference.exact import Posterior
@@ -32,8 +36,11 @@ from conjugacy.routes.mixtures.route import MixtureRoute
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
 from conjugacy.routes.runs import listed
+from conjugacy.sampler import Mode
 from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION
 
+SEARCH_POINTS = 20_000  # that a search for modes takes in a few dimensions
+SEARCH_BUDGET = 5.0  # nominal seconds
 VALUE_COST = 3e-9  # nominal seconds for each value that a marginal density computes
 
 
@@ -80,7 +87,7 @@ class Comparison:
         return branches
 
     def _blocks(self, plan: Plan, built: Sequence[Collapsed] = ()) -> list[Scores]:
-        """What the plan integrates out, given the rest. `built` has its collapsed models."""
+        """Score what a plan integrates out, given the rest. `built` has its collapsed models."""
         given, found = [*plan.remainder, *self.enumerated], []
         names = [name for name in [*plan.scales, *plan.conjugate] if self._ready([name], given)]
         if names:
@@ -96,7 +103,7 @@ class Comparison:
         return found
 
     def _closed_form(self) -> list[str]:
-        """Returns the variables whose elements have named laws."""
+        """Score elements under their named marginals, and return the variables that have those."""
         # Forward variables may have no named law, and the others do not depend on them.
         variables, factors = (
             {name: each for name, each in table.items() if name not in self.plan.forward}
@@ -131,17 +138,42 @@ class Comparison:
             self.findings.scores.append(
                 Scores(first, against, [listed(self.enumerated)], scores, link=first)
             )
+            # One score covers all of them, and each has it as its evidence.
+            self.findings.scores += [Scores(k, against, [], scores[:0]) for k in self.enumerated]
 
     def _full_conditionals(self, reason: str) -> None:
+        """Score each remaining variable that is conjugate given all the others."""
         for name in self.plan.remainder:
             if name in self.plan.conditionals:
                 plan = make_plan(self.structure.variables, self.structure.factors, [name])
                 self.findings.scores += [replace(each, link=None) for each in self._blocks(plan)]
-            else:
-                self.findings.unchecked.setdefault(name, f"no conjugate conditional, and {reason}")
+            elif reason:
+                self.findings.unchecked.setdefault(name, reason)
+
+    def _without_quadrature(self, numerical: Numerical, reason: str) -> None:
+        """Judge a remainder near the draws, and then look beyond them."""
+        marginal, names, rng = self.marginal, self.plan.remainder, self.rng
+        transforms = self.inputs.data.graph.transforms
+        periodic = any(getattr(transforms[name], "name", None) == "circular" for name in names)
+        if self._ready(names, ()) and not periodic:
+            found: list[Mode] = []
+            dimension = marginal.remainder.dimension
+            if numerical.cost * (SEARCH_POINTS + 200 * dimension**2) < SEARCH_BUDGET:
+                with suppress(UnreliableError):
+                    found = fit_marginal(marginal, rng).modes
+            last = marginal.remainder.unconstrain(self.draws.at([-1]))[0]
+            if np.isfinite(marginal(last[None])).all():
+                marginal.set_pilot(last)
+            # With nothing summed or integrated out, the gradient tells the same for less.
+            gains = self.plan.integrated or self.enumerated or self.inputs.statistics
+            if gains and marginal.rounding_error(last[None]) < TOLERATED_ERROR:
+                reason = numerical.along_lines(rng, budgets=2) or ""
+            if found or not reason:
+                numerical.beyond_the_draws(found, rng)
+        self._full_conditionals(reason)
 
     def _integrate(self, numerical: Numerical, marginal: Marginal) -> Nodes:
-        """The search for modes ignores the draws, which may have missed one."""
+        """Score the remainder by quadrature, whose nodes owe nothing to the draws."""
         if (dimension := marginal.remainder.dimension) > MAX_INTEGRATED_DIMENSION:
             raise UnreliableError(f"{dimension} dimensions remain, over {MAX_INTEGRATED_DIMENSION}")
         if numerical.cost > QUADRATURE_COST:
@@ -155,7 +187,7 @@ class Comparison:
         return nodes
 
     def _remainder(self, marginal: Marginal) -> Nodes | None:
-        """With the enumerated variables. Returns nodes of its marginal, if it has any."""
+        """Score the remainder and the enumerated variables. Returns the nodes of any quadrature."""
         names, remainder, nodes = self.plan.remainder, marginal.remainder, None
         try:
             if any(self.structure.variables[n].support == Space.DISCRETE for n in names):
@@ -165,19 +197,16 @@ class Comparison:
             find_start(marginal, self.rng)
         except UnreliableError as error:
             self.findings.unchecked |= dict.fromkeys(self.enumerated, str(error))
-            self._full_conditionals(f"no quadrature: {error}")
+            self.findings.nearby += [*names, *self.enumerated]
+            self._full_conditionals(str(error))
             return None
         cost = VALUE_COST * marginal.cost * len(self.settings) * bool(names)
         numerical = Numerical(marginal, remainder, cost, self.draws, self.findings)
         try:
             nodes = self._integrate(numerical, marginal)
         except UnreliableError as error:
-            if self._ready(names, ()):
-                last = remainder.unconstrain(self.draws.at([-1]))[0]
-                if np.isfinite(marginal(last[None])).all():
-                    marginal.set_pilot(last)
-                numerical.along_lines(self.rng, budgets=4)
-            self._full_conditionals(f"no quadrature: {error}")
+            self.findings.nearby += names
+            self._without_quadrature(numerical, str(error))
         self._enumerated(marginal)
         return nodes
 
@@ -215,20 +244,64 @@ def _mixture(data: Binding, decision: Decision) -> FiniteMixture | None:
     return None if Space.DISCRETE in supports else mixtures[0]
 
 
-def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Generator) -> Draws:
-    """Fill in the findings. Returns the draws as they were compared."""
+def _misread(
+    confirmation: Confirmation, problem: Problem, mixture: FiniteMixture | None
+) -> list[str]:
+    if mixture is None:
+        return confirmation.misread_factors(problem.structure)
+    priors = confirmation.misread_factors(problem.whole, skipped=mixture.names)
+    return priors + confirmation.misread_mixture(mixture)
+
+
+def _by_derived_laws(
+    inputs: Inputs,
+    confirmation: Confirmation,
+    draws: Draws,
+    findings: Findings,
+    rng: np.random.Generator,
+) -> Draws:
+    """Compare with what we can derive from the model, once PyMC's density has confirmed it."""
     decision = decide(inputs.data, inputs.statistics)
-    reason = decision.reason
+    reason, problem = decision.reason, decision.problem
     try:
-        if mixture := _mixture(inputs.data, decision):
+        mixture = _mixture(inputs.data, decision)
+        if problem is not None and (misread := _misread(confirmation, problem, mixture)):
+            reason = f"the density derived for {listed(misread)} is not PyMC's own"
+            findings.notes.append(f"No derived law was used, as {reason}.")
+        elif mixture is not None:
             from conjugacy.checking.mixtures import MixtureComparison  # loads Numba
 
             searchable = isinstance(decision.routes[0], MixtureRoute)
             return MixtureComparison(inputs, mixture, searchable, findings, rng).run(draws)
-        if decision.problem is not None:
-            Comparison(inputs, decision.problem, draws, findings, rng).run()
+        elif problem is not None:
+            Comparison(inputs, problem, draws, findings, rng).run()
             return draws
     except TooLargeError as error:
         reason = str(error)
     findings.unchecked |= dict.fromkeys(draws.values, reason.rstrip("."))
     return draws
+
+
+def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Generator) -> Draws:
+    """Fill in the findings, and return the draws as they were compared.
+
+    Derived laws come first, as they see the most. PyMC's own density then takes what is left.
+    """
+    joint = JointDensity(inputs.data)
+    if joint.is_random:
+        why = "the model's density is itself random, as with minibatches"
+        findings.unchecked |= dict.fromkeys(draws.values, why)
+        return draws
+    confirmation = Confirmation(joint, draws)
+    compared = _by_derived_laws(inputs, confirmation, draws, findings, rng)
+    findings.nearby += [
+        k for k in draws.values if k in findings.unchecked and k not in findings.nearby
+    ]
+    # PyMC's density needs every variable, and the rows themselves.
+    if len(draws.values) < len(joint.names) or inputs.statistics or findings.impossible:
+        return compared
+    if zero := confirmation.zero_factors():
+        findings.impossible[listed(zero)] = "PyMC's own density is zero at some draws"
+    elif findings.nearby and draws.length >= MIN_LENGTH:
+        GeneralComparison(joint, draws, findings, rng).run()
+    return compared

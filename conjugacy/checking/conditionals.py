@@ -7,9 +7,9 @@ import numpy as np
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.blocks.collapsed import Collapsed
-from conjugacy.checking.draws import Draws
+from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.laws import law_scores
-from conjugacy.checking.scores import LIMIT, Findings, Scores, rows, simulated_scores
+from conjugacy.checking.scores import LIMIT, Findings, Scores, simulated_scores
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.remainder import log_density_graphs

@@ -1,6 +1,6 @@
 """Read a sampler's draws, and find those that the model rules out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from conjugacy.algebra.expressions import Points
-from conjugacy.checking.scores import rows
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import discrete_bounds
@@ -19,6 +18,11 @@ from conjugacy.routes.trees import Labels
 
 MIN_LENGTH = 4  # of a chain that can be judged
 SLACK = 1e-5  # in a constraint such as a sum; enough for single precision
+
+
+def rows(values: np.ndarray) -> np.ndarray:
+    """Reshape (..., points) to (elements, points)."""
+    return values.reshape(np.prod(values.shape[:-1], dtype=int), values.shape[-1])
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,23 @@ class Draws:
         return {name: value[..., index] for name, value in self.values.items()}
 
     def as_stored(self, name: str, index: Any = slice(None)) -> np.ndarray:
-        """At the sampler's own precision, with the points first."""
+        """A variable's values at the sampler's own precision, with the points first."""
         values = np.moveaxis(self.values[name][..., index], -1, 0)
         return np.ascontiguousarray(values, np.float32 if name in self.single else float)
 
-    def thinned(self, most: float) -> "Draws":
-        """About so many points at most, evenly spaced in each chain."""
+    def spaced(self, most: float) -> np.ndarray:
+        """The positions of about so many points at most, evenly spaced in each chain."""
         length = int(min(max(most // self.chains, MIN_LENGTH), self.length))
         within = np.arange(length) * self.length // length
-        index = (np.arange(self.chains)[:, None] * self.length + within).ravel()
-        return replace(self, values=self.at(index), length=length)
+        return (np.arange(self.chains)[:, None] * self.length + within).ravel()
+
+    def thinned(self, most: float) -> "Draws":
+        """The draws at the `spaced` positions."""
+        index = self.spaced(most)
+        return replace(self, values=self.at(index), length=len(index) // self.chains)
+
+    def place(self, point: int) -> str:
+        return f"chain {point // self.length}, draw {point % self.length}"
 
 
 def group_of(idata: Any, name: str) -> xr.Dataset | None:
@@ -60,7 +71,8 @@ def group_of(idata: Any, name: str) -> xr.Dataset | None:
     return None
 
 
-def _posterior(idata: Any) -> xr.Dataset:
+def posterior_of(idata: Any) -> xr.Dataset:
+    """The posterior group, which may also be given alone."""
     found = group_of(idata, "posterior")
     if found is None and isinstance(idata, xr.DataTree | xr.Dataset) and idata.data_vars:
         found = idata.to_dataset() if isinstance(idata, xr.DataTree) else idata
@@ -77,7 +89,7 @@ def _posterior(idata: Any) -> xr.Dataset:
 
 
 def _aligned(array: xr.DataArray, name: str, labels: Labels) -> xr.DataArray:
-    """With its dims and their labels in the model's order, where it has the model's."""
+    """Put an array's dims and their labels in the model's order, if they are the model's."""
     if not {"chain", "draw"} <= set(array.dims):
         raise InvalidInputError(f"The draws of {name!r} lack a chain or a draw dimension.")
     dims = list(labels.dims.get(name, ()))
@@ -90,19 +102,30 @@ def _aligned(array: xr.DataArray, name: str, labels: Labels) -> xr.DataArray:
     return array.transpose(*dims, "chain", "draw")
 
 
+def stored_values(
+    idata: Any, data: Binding, names: Iterable[str]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each of these variables that is among the draws, as an array (..., chains, draws)."""
+    posterior, labels = posterior_of(idata), Labels.of(data, with_rows=False)
+    for name in [name for name in names if name in posterior.data_vars]:
+        array = _aligned(posterior[name], name, labels).values
+        if array.dtype.kind not in "biuf":
+            raise InvalidInputError(f"The draws of {name!r} are {array.dtype}, not numbers.")
+        yield name, array
+
+
 def read_draws(idata: Any, data: Binding) -> Draws:
-    posterior, labels = _posterior(idata), Labels.of(data, with_rows=False)
+    """Read the free variables' draws, and refuse those of another shape than the model's."""
+    posterior, labels = posterior_of(idata), Labels.of(data, with_rows=False)
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
     values, single = {}, set()
-    for name in [name for name in data.graph.free if name in posterior.data_vars]:
-        array, shape = _aligned(posterior[name], name, labels).values, data.shape(name)
+    for name, array in stored_values(idata, data, data.graph.free):
+        shape = data.shape(name)
         if array.shape[:-2] != shape:
             raise InvalidInputError(
                 f"A draw of {name!r} has shape {array.shape[:-2]}, but in the model it has shape "
                 f"{shape}. Are these draws of another model, or of other data?"
             )
-        if array.dtype.kind not in "biuf":
-            raise InvalidInputError(f"The draws of {name!r} are {array.dtype}, not numbers.")
         if array.dtype == np.float32:
             single.add(name)
         values[name] = np.ascontiguousarray(array, float).reshape(*shape, chains * length)
@@ -153,8 +176,8 @@ def sift(draws: Draws, data: Binding) -> tuple[Draws, dict[str, str]]:
             point, element = np.argwhere(rows(bad).T)[0]
             faults[name] = (
                 f"{rows(bad).any(0).sum():,} of its draws are {what}; the first is "
-                f"{draws.labels[name][element]} = {rows(values)[element, point]:.6g} at chain "
-                f"{point // draws.length}, draw {point % draws.length}"
+                f"{draws.labels[name][element]} = {rows(values)[element, point]:.6g} at "
+                f"{draws.place(point)}"
             )
         else:
             whole = describe_variable(data.graph, name).support == Space.DISCRETE

@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from conjugacy.checking.draws import Draws
+from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.laws import cdf_scores
-from conjugacy.checking.scores import Exact, Findings, Scores, rank_scores, rows
+from conjugacy.checking.scores import Exact, Findings, Scores, rank_scores
 from conjugacy.families import Law
 
 REFERENCE_VALUES = 6_000_000  # simulated in all

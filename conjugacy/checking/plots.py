@@ -1,29 +1,42 @@
 """The exact density over the draws."""
 
-from collections.abc import Sequence
-from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from scipy import special
 
-from conjugacy.checking.draws import Draws
-from conjugacy.checking.scores import Findings, rows
+from conjugacy.checking.draws import Draws, rows
+from conjugacy.checking.scores import Findings, Identities
 from conjugacy.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from conjugacy.checking.report import Report
 
 BINS = 40
 COLUMNS = 4
+COLORS = {"exact": "k", "law of right scores": "C2"}
 
 
-def _panel(
-    axes: Any, values: np.ndarray, cdf: Any, mean: float, sd: float, kind: str = "exact"
-) -> None:
-    """Both are averages over cells, so spikes and discrete laws are drawn like any other."""
+class Panel(NamedTuple):
+    """One element's values, with the CDF, mean and sd of the law that they should follow.
+
+    `bias` ranks the elements of a variable, and `kind` names the law in the legend.
+    """
+
+    title: str
+    values: np.ndarray
+    bias: float = 0.0
+    cdf: Callable[[np.ndarray], np.ndarray] | None = None
+    mean: float = 0.0
+    sd: float = 1.0
+    kind: str = "exact"
+
+
+def _draw(axes: Any, panel: Panel) -> None:
+    """Draw the values and the law as averages over cells, which suits spikes and counts too."""
+    _, values, _, cdf, mean, sd, kind = panel
     low, high = np.quantile(values, [0.002, 0.998])
     quartiles = np.quantile(values, [0.25, 0.75])
     reach = 6 * np.ptp(quartiles) or np.inf  # heavy tails would leave the bulk in one bin
@@ -44,69 +57,84 @@ def _panel(
     if cdf is not None:
         style = "o" if values.dtype.kind == "i" else "-"
         density = np.diff(cdf(fine)) / np.diff(fine)
-        axes.plot((fine[1:] + fine[:-1]) / 2, density, style, color="k", ms=3, label=kind)
+        # Each kind of law has a colour of its own, so no two lines of the legend look alike.
+        color = COLORS.get(kind, "C1")
+        axes.plot((fine[1:] + fine[:-1]) / 2, density, style, color=color, ms=3, label=kind)
     axes.set_yticks([])
-    axes.locator_params("x", nbins=5)
+    # Long numbers get fewer ticks, so that their labels do not collide.
+    digits = np.log10(np.abs(edges).max() / np.ptp(edges)) + abs(np.log10(np.ptp(edges)))
+    whole = values.dtype.kind == "i"
+    axes.xaxis.set_major_locator(MaxNLocator(3 if digits > 2 else 4, integer=whole))
+    axes.ticklabel_format(axis="x", scilimits=(-3, 5))
+    axes.tick_params(labelsize=9)
     axes.spines[["left", "top", "right"]].set_visible(False)
 
 
-def _panels(name: str, draws: Draws, findings: Findings) -> list[tuple[Any, ...]]:
-    """A variable's title, values, CDF, mean and sd for each element, the most biased first."""
-    groups = [g for g in findings.scores if g.variable == name and g.values.size]
+def _panels(name: str, draws: Draws, findings: Findings) -> list[Panel]:
+    """A panel for each of a variable's elements, in the order of its coordinates."""
     flat, labels = rows(draws.values[name]), draws.labels[name]
     if (exact := findings.exact.get(name)) is not None:
         bias = np.nan_to_num(np.abs(flat.mean(1) - exact.mean) / exact.sd)
-        order = np.argsort(-bias) if len(flat) > COLUMNS else range(len(flat))
+        bias, kind = bias * (len(flat) > COLUMNS), exact.kind
         return [
-            (
-                labels[i],
-                flat[i],
-                lambda x, i=i: exact.cdf(i, x),
-                exact.mean[i],
-                exact.sd[i],
-                exact.kind,
-            )
-            for i in order
+            Panel(label, flat[i], bias[i], partial(exact.cdf, i), exact.mean[i], exact.sd[i], kind)
+            for i, label in enumerate(labels)
         ]
-    if not groups:
-        return [(f"{k}\nnot checked", x, None, 0, 1) for k, x in zip(labels, flat, strict=True)]
-    group = groups[0]
-    return [
-        (f"{group.labels[i]}\nnormal scores, given the rest", group.values[i], special.ndtr, 0, 1)
-        for i in np.argsort(-np.abs(group.values.mean(1)))
+    groups = [g for g in findings.scores if g.variable == name and g.values.size]
+    if scored := [group for group in groups if not isinstance(group, Identities)]:
+        return [
+            Panel(f"{label}\nscores", x, abs(x.mean()), special.ndtr, kind="law of right scores")
+            for label, x in zip(scored[0].labels, scored[0].values, strict=True)
+        ]
+    if groups and len(errors := groups[0].values.mean(1)) == len(flat):
+        return [
+            Panel(f"{label}\nshift by the gradient: {error:+.2f} sd", x, abs(error))
+            for label, x, error in zip(labels, flat, errors, strict=True)
+        ]
+    note = "no exact law" if groups else "not checked"
+    return [Panel(f"{label}\n{note}", x) for label, x in zip(labels, flat, strict=True)]
+
+
+def _chosen(each: Sequence[list[Panel]], most: int) -> list[tuple[int, int]]:
+    """The worst panels, as (variable, element). Each variable gets one before any gets a second."""
+    ranked = [
+        (turn, variable, int(element))
+        for variable, panels in enumerate(each)
+        for turn, element in enumerate(np.argsort([-panel.bias for panel in panels], kind="stable"))
     ]
+    return sorted((variable, element) for _, variable, element in sorted(ranked)[:most])
 
 
-def plot_report(
-    report: "Report",
+def plot_draws(
     draws: Draws,
     findings: Findings,
+    verdict: str,
+    failed: Collection[str],
     var_names: str | Sequence[str] | None,
     max_panels: int,
 ) -> Figure:
+    """The figure of `Report.plot`. `failed` names the variables that failed a test."""
     names = [var_names] if isinstance(var_names, str) else list(var_names or draws.values)
     if unknown := [name for name in names if name not in draws.values]:
         raise InvalidInputError(f"Cannot plot {unknown}; the report has {list(draws.values)}.")
     if max_panels < 1:
         raise InvalidInputError(f"max_panels must be positive, not {max_panels}.")
-    failed = set(report.tests["variable"][~report.tests["passed"]])
     names.sort(key=lambda name: name not in failed)
     with np.errstate(all="ignore"):
-        each = [[(n, *panel) for panel in _panels(n, draws, findings)[:max_panels]] for n in names]
-    # Every variable gets a panel before any gets a second.
-    panels = [panel for turn in zip_longest(*each) for panel in turn if panel][:max_panels]
-    panels.sort(key=lambda panel: names.index(panel[0]))
+        each = [_panels(name, draws, findings) for name in names]
+    panels = [(names[i], each[i][element]) for i, element in _chosen(each, max_panels)]
     columns = int(np.clip(len(panels), 1, COLUMNS))
     lines = max(-(-len(panels) // columns), 1)
     figure = pyplot.figure(figsize=(max(3.0 * columns, 5.5), 2.2 * lines + 1), layout="constrained")
     pyplot.close(figure)  # so that a notebook shows it once, and a loop does not hoard figures
     legend: dict[str, Any] = {}
-    for position, (name, title, *contents) in enumerate(panels):
+    for position, (name, panel) in enumerate(panels):
         axes = figure.add_subplot(lines, columns, position + 1)
-        _panel(axes, *contents)
-        axes.set_title(title, parse_math=False, fontsize=10, color="C3" if name in failed else "k")
+        _draw(axes, panel)
+        color = "C3" if name in failed else "k"
+        axes.set_title(panel.title, parse_math=False, fontsize=10, color=color)
         legend.update(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
-    figure.suptitle(f"Draws against the exact posterior: {report.verdict}")
+    figure.suptitle(f"Draws against the posterior: {verdict}")
     if legend:
         figure.legend(
             [*legend.values()], [*legend], loc="outside lower center", ncols=3, frameon=False

@@ -1,18 +1,21 @@
 """Score the variables that have no closed form, under a density that can be evaluated."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from conjugacy.checking.draws import Draws
+from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.marginals import describe_sample, joint_scores
-from conjugacy.checking.scores import Findings, Scores, rank_scores, rows
+from conjugacy.checking.modes import mode_balances, modes_with_the_draws
+from conjugacy.checking.scores import Findings, Scores, rank_scores
 from conjugacy.checking.slices import PLACES, slice_scores
+from conjugacy.checking.tails import unvisited_tails
+from conjugacy.graph.joint import JointDensity
 from conjugacy.graph.remainder import Remainder
 from conjugacy.routes.remainder import UnreliableError
-from conjugacy.sampler import LogDensity, Proposal, quadrature
+from conjugacy.sampler import LogDensity, Mode, Proposal, quadrature
 from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.weights import effective_size
 
@@ -26,6 +29,8 @@ ROUNDED = "some draws have rounded to the edge of their support"
 
 
 class Nodes(NamedTuple):
+    """Weighted points that stand for a density, from quadrature."""
+
     vectors: np.ndarray
     weights: np.ndarray
     worth: float  # in independent draws
@@ -48,7 +53,7 @@ def _without_noise(log_density: LogDensity, peak: float) -> LogDensity:
 
 
 def integrate(log_density: LogDensity, proposal: Proposal, count: int) -> Nodes:
-    """With a quarter of the error that `count` independent draws have, or as near as it can."""
+    """Find nodes with a quarter of the error of `count` independent draws, or as near as it can."""
     if not proposal.reliable:
         raise UnreliableError("no nodes fitted the density well enough")
     log_density = _without_noise(log_density, max(mode.log_density for mode in proposal.modes))
@@ -65,7 +70,7 @@ class Numerical:
     """Draws, and a density of their unconstrained `coordinates` that takes `cost` at a point."""
 
     log_density: LogDensity
-    coordinates: Remainder
+    coordinates: Remainder | JointDensity
     cost: float
     draws: Draws
     findings: Findings
@@ -81,7 +86,9 @@ class Numerical:
         return not count
 
     def against_nodes(self, nodes: Nodes, rng: np.random.Generator) -> None:
+        """Score each element under its marginal, and the coordinates under their joint law."""
         draws, findings, names = self.draws, self.findings, self.coordinates.names
+        assert isinstance(self.coordinates, Remainder)
         at_nodes = self.coordinates.points(nodes.vectors).values
         for name in [name for name in names if name in draws.values]:
             sample = rows(at_nodes[name])
@@ -99,9 +106,16 @@ class Numerical:
             findings.scores.append(Scores(*what, scores, reference=nodes.worth))
 
     def along_lines(
-        self, rng: np.random.Generator, budgets: float, held: Collection[str] = ()
+        self,
+        rng: np.random.Generator,
+        budgets: float,
+        held: Collection[str] = (),
+        against: str = "density along lines",
     ) -> str | None:
-        """Returns why it could not be done within so many budgets, or None. `held` stay put."""
+        """Score every variable but those `held` along lines, within so many nominal seconds.
+
+        Returns the reason if that cannot be done.
+        """
         owners = {i: name for i, name in enumerate(self._owners) if name not in held}
         if not (dimension := len(owners)):
             return None
@@ -114,5 +128,27 @@ class Numerical:
         if not np.isfinite(vectors).all():
             return ROUNDED
         if self._possible(vectors):
-            self.findings.scores += slice_scores(self.log_density, vectors, owners, rng)
+            self.findings.scores += slice_scores(self.log_density, vectors, owners, rng, against)
         return None
+
+    def beyond_the_draws(self, found: Sequence[Mode], rng: np.random.Generator) -> None:
+        """Probe every coordinate's tails, and the balance between the modes that were `found`."""
+        findings, owners = self.findings, self._owners
+        vectors, every = self.coordinates.unconstrain(self.draws.values), np.arange(len(owners))
+        if not np.isfinite(vectors).all():
+            return
+        for coordinate, name in enumerate(owners):
+            place = coordinate - owners.index(name)
+            label = name if owners.count(name) == 1 else f"{name} (coordinate {place})"
+            findings.gaps += unvisited_tails(
+                self.log_density, vectors, coordinate, name, label, every >= 0
+            )
+        findings.probed.update(owners)
+        if found and (modes := modes_with_the_draws(self.log_density, vectors, rng, found)):
+            kept = vectors[self.draws.spaced(max(LINE_BUDGET / self.cost, MIN_LINE_DRAWS))]
+            relabelled = JointDensity(self.coordinates.data).has_labels
+            findings.scores += mode_balances(
+                self.log_density, kept, every, modes, owners, relabelled
+            )
+            findings.searched.update(owners)
+            findings.searched_jointly = True

@@ -39,7 +39,9 @@ def find_axes(log_density: LogDensity, centres: np.ndarray, moving: Sequence[int
     They come from the density's curvature, and not from the spread of draws that may be wrong.
     """
     size = len(moving)
-    axes = _rescaled(log_density, centres, np.diag(np.maximum(centres.std(0), 1e-6))[moving])
+    axes = np.zeros((size, centres.shape[1]))
+    axes[np.arange(size), moving] = np.maximum(centres.std(0), 1e-6)[moving]
+    axes = _rescaled(log_density, centres, axes)
     best = centres[evaluate(log_density, centres).argmax()]
     row, column = np.tril_indices(size)
     for _ in range(2 if size > 1 else 0):
@@ -56,24 +58,34 @@ def find_axes(log_density: LogDensity, centres: np.ndarray, moving: Sequence[int
     return axes
 
 
+def _place_scores(
+    log_density: LogDensity,
+    vectors: np.ndarray,
+    level: np.ndarray,
+    step: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Score each draw's place in a lattice with this step. `level` is the draw's log density."""
+    place, points = rng.integers(PLACES, size=len(vectors)), np.arange(len(vectors))
+    values = np.empty((PLACES, len(vectors)))
+    values[place, points] = level
+    for other in (place + np.arange(1, PLACES)[:, None]) % PLACES:
+        values[other, points] = evaluate(log_density, vectors + np.outer(other - place, step))
+    return choice_scores(softmax(values, axis=0), place, rng)
+
+
 def slice_scores(
     log_density: LogDensity,
     vectors: np.ndarray,
     owners: Mapping[int, str],
     rng: np.random.Generator,
+    against: str = "density along lines",
 ) -> list[Scores]:
-    """Of draws (n, d) that all have positive density. `owners` names the coordinates to move."""
-    count, points = len(vectors), np.arange(len(vectors))
+    """Score draws (n, d) that all have positive density. `owners` names the coordinates to move."""
+    count = len(vectors)
     axes = find_axes(log_density, vectors[:: -(-count // PROBES)], moving := list(owners))
-    level, scores = evaluate(log_density, vectors), np.empty((len(axes), count))
-    for position, axis in enumerate(axes):
-        place = rng.integers(PLACES, size=count)
-        others = (place + np.arange(1, PLACES)[:, None]) % PLACES
-        values = np.empty((PLACES, count))
-        values[place, points] = level
-        steps = SPACING * (others - place)[..., None] * axis
-        values[others, points] = evaluate(log_density, vectors + steps)
-        scores[position] = choice_scores(softmax(values, axis=0), place, rng)
+    level = evaluate(log_density, vectors)
+    scores = np.array([_place_scores(log_density, vectors, level, SPACING * a, rng) for a in axes])
     # Moving along one axis leaves the other coordinates alone, so its score is independent of them.
     coordinates = np.linalg.solve(axes.T[moving], (vectors - vectors.mean(0)).T[moving])
     partners = (coordinates.argsort(1).argsort(1) / count - 0.5) * np.sqrt(12)
@@ -81,7 +93,22 @@ def slice_scores(
     for name in dict.fromkeys(owners.values()):
         own = np.flatnonzero([owner == name for owner in owners.values()])
         labels = [name] if len(own) == 1 else [f"{name} (axis {i})" for i in range(len(own))]
-        groups.append(
-            Scores(name, "density along lines", labels, scores[own], partners=partners[own])
-        )
+        groups.append(Scores(name, against, labels, scores[own], partners=partners[own]))
     return groups
+
+
+def lattice_scores(
+    log_density: LogDensity,
+    vectors: np.ndarray,
+    coordinates: np.ndarray,
+    name: str,
+    labels: Sequence[str],
+    rng: np.random.Generator,
+) -> Scores:
+    """Score the `coordinates` that hold a discrete variable, along lines of whole numbers."""
+    level, scores = evaluate(log_density, vectors), []
+    for coordinate in coordinates:
+        step = np.zeros(vectors.shape[1])
+        step[coordinate] = max(np.round(vectors[:, coordinate].std() / 2), 1)
+        scores.append(_place_scores(log_density, vectors, level, step, rng))
+    return Scores(name, "probabilities given the rest", labels, np.array(scores))

@@ -14,7 +14,6 @@ SHAPE = (2, 1000)
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 ZOO = EXACT | COLLAPSED | LOOKALIKES
-BEYOND_QUADRATURE = {"centred_with_noise_by_group", "lkj_centred"}
 
 
 def sample(model, draws=1000, seed=0):
@@ -164,11 +163,11 @@ def test_missing_values_follow_their_parents():
     assert ("y_unobserved", "spread") in failed_tests(report)
 
 
-def test_a_large_remainder_can_fail_but_not_pass():
+def test_a_large_remainder_is_judged_along_lines():
     model = COLLAPSED["centred_with_noise_by_group"]()
     draws = arrays_of(sample(model))
     report = cj.check(tree(**draws), model)
-    assert report.verdict == "incomplete" and set(report.unchecked) == {"tau", "sigma"}
+    assert report.passed and report.evidence["sigma"] == ["density along lines"] and report.unseen
     tests = cj.check(tree(**draws | {"sigma": 1.15 * draws["sigma"]}), model).tests
     assert not tests[tests["variable"] == "sigma"]["passed"].all()
 
@@ -196,7 +195,7 @@ def test_draws_of_each_model_pass_and_biased_ones_fail(name):
     model = ZOO[name]()
     draws = arrays_of(sample(model, 500))
     report = cj.check(tree(**draws), model)
-    assert report.verdict == ("incomplete" if name in BEYOND_QUADRATURE else "passed"), report
+    assert report.passed and "No derived law" not in repr(report), report
     # Leaving out the draws in which one element is lowest keeps them all in the support.
     last = draws[model.free_RVs[-1].name].reshape(1000, -1)[:, 0]
     kept = np.sort(np.argsort(last)[300:])
@@ -262,3 +261,30 @@ def test_single_precision_draws_that_pile_up_at_one_pass_beside_a_remainder():
         pm.Bernoulli("b", pm.Beta("p", 0.01, 0.01), observed=[1, 1])
         pm.Normal("y", pm.Normal("a"), pm.HalfNormal("s"), observed=[0.3, -1.2, 0.8, 2.0])
         assert cj.check(cj.sample(random_seed=0), model).passed
+
+
+def test_draws_that_never_enter_the_neck_fail():
+    rng = np.random.default_rng(10)
+    taus = np.concatenate([right_taus(rng), right_taus(rng)]).ravel()
+    kept = taus[taus > np.quantile(taus, 0.01)][:2000].reshape(SHAPE)
+    report = cj.check(tree(**schools_given(kept, rng)[0]), eight_schools())
+    assert ("tau", "tails") in failed_tests(report) and "lowest" in " ".join(report.reasons)
+
+
+def test_draws_in_a_mode_without_mass_fail():
+    with pm.Model() as model:
+        a, b = pm.Normal("a", 1, 2, shape=4), pm.Normal("b", 1, 2, shape=4)
+        pm.Normal("y", a * b, 0.3, observed=np.full(4, 100.0))
+    rng = np.random.default_rng(11)
+
+    def check(grid):
+        spread = np.sqrt(4 * grid**2 + 0.09)
+        mass = special.softmax(stats.norm(1, 2).logpdf(grid) + stats.norm(grid, spread).logpdf(100))
+        a = rng.choice(grid, (*SHAPE, 4), p=mass)
+        precision = 0.25 + a * a / 0.09
+        return cj.check(
+            tree(a=a, b=rng.normal((0.25 + 100 * a / 0.09) / precision, precision**-0.5)), model
+        )
+
+    assert check(np.linspace(-25, 25, 200_000)).passed
+    assert "balance between modes" in check(np.linspace(-25, 0, 100_000)).reasons[0]

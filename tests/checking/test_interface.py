@@ -1,6 +1,7 @@
 """Verdicts on draws of closed-form models, and on draws that are not in order."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pymc as pm
@@ -210,3 +211,33 @@ def test_false_alarms_from_end_to_end(rho):
     alarms = sum(cj.check(idata, model).verdict == "failed" for idata in trees)
     print(f"{alarms} of {repeats}")
     assert alarms <= 0.01 * repeats
+
+
+def test_a_pass_needs_the_diagnostics_that_sample_needs():
+    slow = cj.check(tree(p=coin_draws((4, 1000), rho=0.9)), coin())
+    assert 100 < slow.ess < 400 and slow.verdict == "incomplete"
+    idata = tree(p=coin_draws())
+    idata["posterior"].attrs["not_converged"] = "a mode may be missing"
+    assert cj.check(idata, coin()).verdict == "incomplete"
+
+
+def test_one_stuck_element_among_many_is_diagnosed():
+    rng = np.random.default_rng(5)
+    x = normals(rng, (2, 1000, 450))
+    x[..., 301] = normals(rng, (2, 1000), 0.97)
+    with pm.Model():
+        pm.Normal("y", pm.Normal("x", 0, 2**0.5, shape=450), 2**0.5, observed=np.zeros(450))
+        report = cj.check(tree(x=x))
+    assert not report.passed and report.summary["ess"].idxmin() == "x[301]"
+
+
+def test_tick_labels_do_not_collide():
+    with pm.Model():
+        pm.Normal("x", [1234567, 0.00012, -54321, 0.9991], [30, 1e-5, 2e4, 2e-4])
+        figure = cj.check(cj.sample(random_seed=0, quiet=True)).plot()
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        low, high = axes.get_xlim()
+        shown = [t for t in axes.get_xticklabels() if low <= t.get_position()[0] <= high]
+        boxes = [label.get_window_extent() for label in shown]
+        assert len(boxes) > 1 and all(a.x1 + 4 < b.x0 for a, b in pairwise(boxes))

@@ -1,0 +1,63 @@
+"""`check` must not share a fault of our algebra or of our interpreter, and reads Deterministics."""
+
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import pytensor.scalar as scalars
+import pytest
+from scipy import stats
+
+import conjugacy as cj
+from conjugacy.algebra.statistics import Linear
+from conjugacy.graph import interpreter
+from conjugacy.model.factors import Factor
+from tests.checking.helpers import tree
+
+SHAPE = (2, 1000)
+
+
+def test_a_fault_in_the_statistics_is_not_shared(monkeypatch):
+    reduce = Factor.reduce
+
+    def twice(self, data):
+        found = reduce(self, data)
+        doubled = Linear(2 * found.linear.coefficient, found.linear.ids)
+        return replace(found, linear=doubled) if self.observed else found
+
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+    monkeypatch.setattr(Factor, "reduce", twice)
+    ours = cj.check(cj.sample(model=model, random_seed=0, quiet=True), model)
+    assert ours.verdict == "failed" and "derived for y is not PyMC's" in ours.notes[0]
+    right = stats.gamma(14, scale=1 / 4).rvs(SHAPE, random_state=0)
+    assert cj.check(tree(rate=right), model).passed
+
+
+def test_a_fault_in_the_interpreter_is_not_shared(monkeypatch):
+    with pm.Model() as model:
+        pm.Potential("tilt", pm.math.log(pm.math.cosh(pm.Normal("x"))))
+    function = interpreter.scalar_function
+    monkeypatch.setattr(
+        interpreter,
+        "scalar_function",
+        lambda op: np.exp if isinstance(op, scalars.Cosh) else function(op),
+    )
+    assert cj.check(cj.sample(model=model, random_seed=0, quiet=True), model).verdict == "failed"
+    rng = np.random.default_rng(0)
+    assert cj.check(tree(x=rng.normal(rng.choice([-1, 1], SHAPE))), model).passed
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_deterministics_are_recomputed(dtype):
+    with pm.Model() as model:
+        p = pm.Beta("p", 2, 5, shape=2)
+        pm.Binomial("y", 10, p, observed=[3, 6])
+        pm.Deterministic("lift", p[1] / p[0] - 1)
+    p = stats.beta([5, 8], [12, 9]).rvs((*SHAPE, 2), random_state=1)
+    lift = (p[..., 1] / p[..., 0] - 1).astype(dtype)
+    report = cj.check(tree(p=p.astype(dtype), lift=lift), model)
+    assert report.passed and "lift" in report.evidence
+    lift[1, 40] += 0.1
+    report = cj.check(tree(p=p.astype(dtype), lift=lift), model)
+    assert report.verdict == "failed" and "chain 1, draw 40" in report.reasons[0]
