@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its generated table is current."""
 
+import inspect
 import re
 import runpy
 import tomllib
@@ -9,6 +10,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import conjugacy as cj
+from tests.printed import NUMBER, shows_numbers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,12 +22,23 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    """Where a comment after `print` is a list of numbers, they must be what it prints."""
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
+    namespace, checked = {"__name__": "example"}, []
     for code in examples(page):
+        printed = {}
+
+        def record(*values, printed=printed, **_):
+            printed[inspect.currentframe().f_back.f_lineno] = " ".join(map(str, values))
+
+        namespace["print"] = record
         exec(compile(code, page.name, "exec"), namespace)
+        for number, text in printed.items():
+            comment = code.splitlines()[number - 1].partition("  # ")[2]
+            if re.fullmatch(rf"({NUMBER}|and|[ ,])+", comment):
+                checked.append((comment, text))
     plt.close("all")
-    assert "cj" in namespace or "conjugacy" in "".join(examples(page))
+    assert [pair for pair in checked if not shows_numbers(*pair)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,50 +15,193 @@ from conjugacy.families.statistics import SufficientStatistics, gather
 
 
 class Family(Statistic):
-    """An exponential family. Natural parameters η and statistics t are flat: (..., k).
+    """An exponential family, with densities h(x) exp(η · t(x) - a(η)).
 
-    Attributes: `name`, `n_statistics` (k), `event_shape` (of one x) and `support`.
+    The natural parameters η and the statistics t are flat vectors, of shape (..., k). When k is 1,
+    that axis may be left out of an argument. A built-in class such as `Gamma` has the same methods,
+    and `given` turns it into a `Family`.
+
+    Attributes
+    ----------
+    name : str
+    n_statistics : int
+        The length k of η and of t.
+    event_shape : tuple of int
+        The shape of one x.
+    support : Support
+        The set of values that x may take.
+
+    Examples
+    --------
+    >>> family = cj.families.Binomial.given(n=10)
+    >>> family.n_statistics, family.from_natural(0)
+    (1, Binomial(n=10, p=0.5))
     """
 
     @abstractmethod
     def log_partition(self, eta: ArrayLike) -> Array:
-        """a(η): (...). It is inf outside the natural domain, and no value of η raises."""
+        """Compute a(η), the logarithm of the normalising constant.
+
+        Parameters
+        ----------
+        eta : array of shape (..., k)
+
+        Returns
+        -------
+        array of shape (...)
+            It is inf outside the natural domain. No value of η raises an error.
+
+        Examples
+        --------
+        >>> cj.families.Exponential.log_partition([-2, 1])
+        array([-0.6931,     inf])
+        """
 
     def in_domain(self, eta: ArrayLike) -> Array:
-        """Whether each η is in the natural domain, where a(η) is finite: (...)."""
+        """Test whether each η is in the natural domain, where a(η) is finite.
+
+        Parameters
+        ----------
+        eta : array of shape (..., k)
+
+        Returns
+        -------
+        boolean array of shape (...)
+
+        Examples
+        --------
+        >>> cj.families.Exponential.given().in_domain([-2, 1])
+        array([ True, False])
+        """
         return np.isfinite(self.log_partition(eta))
 
     @abstractmethod
     def mean_map(self, eta: ArrayLike) -> Array:
-        """∇a(η) = E t(x): (..., k). It is NaN outside the natural domain."""
+        """Compute the mean statistic E t(x), which is the gradient of a(η).
+
+        Parameters
+        ----------
+        eta : array of shape (..., k)
+
+        Returns
+        -------
+        array of shape (..., k)
+            It is NaN outside the natural domain.
+
+        Examples
+        --------
+        >>> cj.families.Normal.mean_map([1, -0.5])
+        array([1., 2.])
+        """
 
     @abstractmethod
     def fisher_information(self, eta: ArrayLike) -> Array:
-        """∇²a(η) = Cov t(x): (..., k, k). It is NaN outside the natural domain."""
+        """Compute the covariance of t(x), which is the Hessian of a(η).
+
+        Parameters
+        ----------
+        eta : array of shape (..., k)
+
+        Returns
+        -------
+        array of shape (..., k, k)
+            It is NaN outside the natural domain.
+
+        Examples
+        --------
+        >>> cj.families.Bernoulli.given().fisher_information(0)
+        array([[0.25]])
+        """
 
     @abstractmethod
     def from_natural(self, eta: ArrayLike) -> "Member":
-        """The members with natural parameters η."""
+        """Make the distributions that have the given natural parameters.
+
+        Parameters
+        ----------
+        eta : array of shape (..., k)
+
+        Returns
+        -------
+        Member of batch shape (...)
+
+        Examples
+        --------
+        >>> cj.families.Gamma.from_natural([2, -4])
+        Gamma(alpha=3, beta=4)
+        """
 
     @abstractmethod
     def from_mean(self, mean: ArrayLike) -> "Member":
-        """The members with E t(x) = `mean`."""
+        """Find the distributions whose mean statistic E t(x) is the given one.
+
+        Parameters
+        ----------
+        mean : array of shape (..., k)
+
+        Returns
+        -------
+        Member of batch shape (...)
+
+        Raises
+        ------
+        InfeasibleError
+            If no distribution on the support has that mean.
+        BoundaryError
+            If only a limit that is not in the family has it.
+
+        Examples
+        --------
+        >>> cj.families.Normal.from_mean([1, 5])
+        Normal(mu=1, sigma=2)
+        """
 
     def summarize(self, data: Any, weights: Any = None, groups: Any = None) -> SufficientStatistics:
-        """The sufficient statistics of `data`, whose arguments are those of `fit`."""
+        """Reduce rows to their sufficient statistics.
+
+        Parameters
+        ----------
+        data, weights, groups
+            As for `fit`.
+
+        Returns
+        -------
+        SufficientStatistics
+            They add to those of other rows, and `fit` takes them as data.
+
+        Examples
+        --------
+        >>> cj.families.Poisson.summarize([1, 2, 6]).total
+        array([9.])
+        """
         return gather(lambda _: self, data, weights, groups)
 
     def fit(
         self, data: Any, weights: Any = None, groups: Any = None, *, columns: Names = None
     ) -> "Member":
-        """The member of maximum likelihood, found by matching the mean of t(x).
+        """Find the member of maximum likelihood, by matching the mean of t(x).
 
-        `data` is an array (rows, *columns, *event_shape), an iterator of such chunks, or stored
-        statistics. `weights` (rows,) count as repetitions. `groups` (rows,) are labels. The
-        result has one distribution for each group, in sorted order, and each column.
+        Parameters
+        ----------
+        data : array, iterator of arrays, SufficientStatistics or table
+            An array or a chunk has shape (rows, *columns, *event_shape). A table is any source that
+            `cj.summarize` takes.
+        weights : array of shape (rows,) or str, optional
+            They count as repetitions. With a table, this may name a column.
+        groups : array of shape (rows,) or str, optional
+            The label of each row's group. With a table, this may name a column.
+        columns : str or sequence of str, optional
+            The columns of a table to fit. By default, all but the weights and groups.
 
-        `data` may also be any source that `cj.summarize` takes. Then `weights` and `groups` may
-        name columns, and `columns` names the one or the several to fit: by default, all the others.
+        Returns
+        -------
+        Member
+            It has one distribution for each group, in sorted order, and each column.
+
+        Examples
+        --------
+        >>> cj.families.Poisson.fit([1, 3, 8], groups=["a", "a", "b"])
+        Poisson(mu=[2, 8])
         """
         if columns is None:
             statistics = self.summarize(data, weights, groups)
@@ -73,7 +216,7 @@ class Family(Statistic):
         return member
 
     def estimate(self, statistics: SufficientStatistics) -> "Member":
-        """The members whose mean statistic is that of the rows."""
+        """Find the members whose mean statistic is that of some summarised rows."""
         return self.from_mean(statistics.mean)
 
     def as_flat(self, vector: ArrayLike, name: str = "eta") -> Array:
@@ -84,7 +227,23 @@ class Family(Statistic):
 
 
 class Member(Law):
-    """A batch of distributions from one exponential family."""
+    """A batch of distributions from one exponential family.
+
+    It is a `Law` that also has natural parameters, an entropy and a divergence. One that came from
+    `fit` has standard errors and a log-likelihood too.
+
+    Attributes
+    ----------
+    family : Family
+    statistics : SufficientStatistics or None
+        Those of the rows, if this came from `fit`.
+
+    Examples
+    --------
+    >>> member = cj.families.Poisson.fit([3, 5, 4, 4])
+    >>> member.natural, member.standard_errors
+    (array([1.3863]), {'mu': 1.0})
+    """
 
     statistics: SufficientStatistics | None = None  # of the rows, if this came from `fit`
     family: Family
@@ -92,23 +251,43 @@ class Member(Law):
     @property
     @abstractmethod
     def natural(self) -> Array:
-        """η: batch + (k,)."""
+        """The natural parameters η, of shape batch + (k,)."""
 
     @property
     @abstractmethod
     def mean_parameters(self) -> Array:
-        """E t(x): batch + (k,)."""
+        """The mean statistic E t(x), of shape batch + (k,)."""
 
     @abstractmethod
     def log_normalizer(self) -> Array:
-        """a(η): batch."""
+        """Compute the log-partition function a(η) of each member.
+
+        Returns
+        -------
+        array of the batch shape
+
+        Examples
+        --------
+        >>> cj.families.Poisson(3).log_normalizer()
+        3.0
+        """
 
     @abstractmethod
     def _covariance(self) -> Array: ...
 
     @quiet
     def fisher_information(self) -> Array:
-        """The information of one row about η, which is Cov t(x): batch + (k, k)."""
+        """Compute the information of one row about η, which is the covariance of t(x).
+
+        Returns
+        -------
+        array of shape batch + (k, k)
+
+        Examples
+        --------
+        >>> cj.families.Bernoulli(0.2).fisher_information()
+        array([[0.16]])
+        """
         return self._covariance()
 
     def _expected_log_base(self) -> Array:
@@ -124,16 +303,61 @@ class Member(Law):
 
     @quiet
     def entropy(self, unit: str = "nats") -> Array:
-        """-E log p(x), in "nats" or "bits": batch."""
+        """Compute the entropy, -E log p(x).
+
+        Parameters
+        ----------
+        unit : {"nats", "bits"}
+
+        Returns
+        -------
+        array of the batch shape
+
+        Examples
+        --------
+        >>> cj.families.Bernoulli(0.5).entropy("bits")
+        1.0
+        """
         return self._entropy() / nats_in(unit)
 
     def code_length(self, x: ArrayLike, unit: str = "nats") -> Array:
-        """-log p(x), the length of each x in the ideal code, in "nats" or "bits"."""
+        """Compute -log p(x), which is the length of each x in the ideal code.
+
+        Parameters
+        ----------
+        x : array of shape (..., *event_shape)
+        unit : {"nats", "bits"}
+
+        Returns
+        -------
+        array of shape (...), broadcast with the batch
+
+        Examples
+        --------
+        >>> cj.families.Geometric(0.5).code_length([1, 3], "bits")
+        array([1., 3.])
+        """
         return -self.logpdf(x) / nats_in(unit)
 
     @quiet
     def kl(self, other: "Member", unit: str = "nats") -> Array:
-        """KL(self ‖ other) = E_self log(self / other), for two members of one family."""
+        """Compute the divergence KL(self ‖ other), the mean of log(self / other) under self.
+
+        Parameters
+        ----------
+        other : Member
+            It must be of the same family.
+        unit : {"nats", "bits"}
+
+        Returns
+        -------
+        array of the two batch shapes, broadcast
+
+        Examples
+        --------
+        >>> cj.families.Normal(0, 1).kl(cj.families.Normal(2, 1))
+        2.0
+        """
         if not isinstance(other, Member) or self.family != other.family:
             theirs = other.family if isinstance(other, Member) else type(other).__name__
             raise InvalidInputError(f"KL needs one family, not {self.family} and {theirs}.")
@@ -178,9 +402,22 @@ def nats_in(unit: str) -> float:
 
 
 def as_family(family: Family | type[Member] | Member, like: ArrayLike | None = None) -> Family:
-    """The family that is meant by a built-in class, a member or a family.
+    """Give the family that is meant by a built-in class, a member or a family.
 
-    A class takes its dimension from `like`, which is any array shaped as η is.
+    Parameters
+    ----------
+    family : Family, Member or built-in class
+    like : array, optional
+        Any array that is shaped as η is. A class takes its dimension from it.
+
+    Returns
+    -------
+    Family
+
+    Examples
+    --------
+    >>> cj.families.as_family(cj.families.Dirichlet, like=[0, 0, 0])
+    Dirichlet(dimension=3)
     """
     if isinstance(family, Member):
         return family.family

@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from math import prod
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from conjugacy.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from conjugacy.families.law import Law
 
 
 class Labelled:
@@ -25,7 +22,7 @@ class Labelled:
         law.dims, law.coords = tuple(dims), {dim: coords[dim] for dim in dims if dim in coords}
         return law
 
-    def sel(self: Any, indexers: Mapping[str, Any] | None = None, **labels: Any) -> "Law":
+    def sel(self: Any, indexers: Mapping[str, Any] | None = None, **labels: Any) -> Any:
         """Pick elements by their labels, as xarray's `sel` does.
 
         Parameters
@@ -49,9 +46,6 @@ class Labelled:
         """
         import xarray as xr
 
-        from conjugacy.families.laws.derived import take
-        from conjugacy.families.laws.gathered import elements
-
         labels = {**(indexers or {}), **labels}
         if unknown := [dim for dim in labels if dim not in self.dims]:
             raise InvalidInputError(f"The dimensions of this law are {self.dims}, not {unknown}.")
@@ -62,7 +56,7 @@ class Labelled:
         picked = xr.DataArray(positions, self.coords, self.dims).sel(labels)
         if labels.keys().isdisjoint(event):
             first = picked.isel(dict.fromkeys(event, 0)).values
-            law = take(self, first // prod(self.event_shape))
+            law = self[np.unravel_index(first // prod(self.event_shape), self.batch_shape)]
         else:
-            law = elements(self, picked.values)
+            law = self._elements(picked.values)
         return law.with_labels(picked.dims, picked.indexes)

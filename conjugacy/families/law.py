@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,12 +21,26 @@ type Seed = np.random.Generator | int | None
 class Law(Labelled, ABC):
     """A batch of distributions of one kind.
 
-    The variable has shape `batch_shape + event_shape`. Moments, `cdf`, `ppf` and `interval` are
-    elementwise in that shape; `logpdf` has one value for each event.
+    The variable has shape `batch_shape + event_shape`. Moments, `cdf`, `ppf`, `interval` and `hdi`
+    are elementwise in that shape, and `logpdf` has one value for each event. Arguments broadcast
+    against the batch. The methods are documented here once, for every law.
 
-    A subclass lists its parameters' ranges in `domains`, passes them to `_bind` in its
-    constructor, and defines `mean`, `var`, `logpdf` and `_draw`. It defines either `cdf` and
-    `ppf`, or the `marginal` that they then come from.
+    A subclass lists its parameters' ranges in `domains`, passes them to `_bind` in its constructor,
+    and defines `logpdf` and `_draw`. It defines either `mean`, `var`, `cdf` and `ppf`, or the
+    `marginal` that they then come from.
+
+    Attributes
+    ----------
+    batch_shape : tuple of int
+        The shape of the array of distributions. Indexing a law indexes these axes.
+    event_shape : tuple of int
+        The shape of one distribution's value, which is () for a number.
+
+    Examples
+    --------
+    >>> law = cj.families.Dirichlet([[1, 2, 3], [4, 4, 4]])
+    >>> law.batch_shape, law.event_shape, law[0]
+    ((2,), (3,), Dirichlet(a=[1, 2, 3]))
     """
 
     domains: ClassVar[Mapping[str, Support]] = {}
@@ -86,28 +101,95 @@ class Law(Labelled, ABC):
         where = np.unravel_index(positions, self.batch_shape) if self.batch_shape else index
         return type(self)(**{name: value[where] for name, value in self.parameters.items()})
 
+    def _elements(self, index: Array) -> "Law":
+        """The laws of the elements at flat positions of the shape, for a law of vectors."""
+        with suppress(NotImplementedError):
+            return self.marginal()[np.unravel_index(index, self.shape)]
+        return Elements(self, index)
+
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={abridged(value)}" for name, value in self.parameters.items())
         return f"{type(self).__name__}({listed})"
 
-    @abstractmethod
     def mean(self) -> Array:
-        """Each element's mean: inf or NaN where there is none."""
+        """Compute each element's mean.
 
-    @abstractmethod
+        Returns
+        -------
+        array of the variable's shape
+            It is inf or NaN where there is no mean.
+
+        Examples
+        --------
+        >>> cj.families.Pareto([0.5, 3], 2).mean()
+        array([inf,  3.])
+        """
+        return self.marginal().mean()
+
     def var(self) -> Array:
-        """Each element's variance: inf or NaN where there is none."""
+        """Compute each element's variance.
+
+        Returns
+        -------
+        array of the variable's shape
+            It is inf or NaN where there is no variance.
+
+        Examples
+        --------
+        >>> cj.families.Gamma([2, 8], 2).var()
+        array([0.5, 2. ])
+        """
+        return self.marginal().var()
 
     def std(self) -> Array:
-        """Each element's standard deviation."""
+        """Compute each element's standard deviation.
+
+        Returns
+        -------
+        array of the variable's shape
+
+        Examples
+        --------
+        >>> cj.families.Poisson([4, 9]).std()
+        array([2., 3.])
+        """
         return np.sqrt(self.var())
 
     @abstractmethod
     def logpdf(self, x: ArrayLike) -> Array:
-        """The log density or log mass of each event: -inf outside the support, NaN for NaN."""
+        """Compute the log density, or for a discrete law the log mass, of each event.
+
+        Parameters
+        ----------
+        x : array of shape (..., *event_shape)
+
+        Returns
+        -------
+        array of shape (...), broadcast with the batch
+            It is -inf outside the support, and NaN where x is.
+
+        Examples
+        --------
+        >>> cj.families.Exponential(1).logpdf([-1, 2])
+        array([-inf,  -2.])
+        """
 
     def pdf(self, x: ArrayLike) -> Array:
-        """The density or mass of each event."""
+        """Compute the density, or for a discrete law the mass, of each event.
+
+        Parameters
+        ----------
+        x : array of shape (..., *event_shape)
+
+        Returns
+        -------
+        array of shape (...), broadcast with the batch
+
+        Examples
+        --------
+        >>> cj.families.Binomial(2, 0.5).pdf([0, 1, 2])
+        array([0.25, 0.5 , 0.25])
+        """
         return np.exp(self.logpdf(x))
 
     def logpmf(self, x: ArrayLike) -> Array:
@@ -119,25 +201,95 @@ class Law(Labelled, ABC):
         return self.pdf(x)
 
     def marginal(self) -> "Law":
-        """The elements' own laws, as one batch of scalar laws in the variable's shape."""
+        """Give each element's own law.
+
+        Returns
+        -------
+        Law
+            One batch of scalar laws, in the variable's shape.
+
+        Raises
+        ------
+        NotImplementedError
+            If the elements have no named law.
+
+        Examples
+        --------
+        >>> cj.families.Dirichlet([1, 2, 3]).marginal()
+        Beta(alpha=[1, 2, 3], beta=[5, 4, 3])
+        """
         raise NotImplementedError(
             f"The elements of {type(self).__name__} have no named law. Take quantiles of draws."
         )
 
     def cdf(self, x: ArrayLike) -> Array:
-        """P(element ≤ x), for each element."""
+        """Compute P(element ≤ x) for each element.
+
+        Parameters
+        ----------
+        x : array that broadcasts with the variable's shape
+
+        Returns
+        -------
+        array of the broadcast shape
+
+        Examples
+        --------
+        >>> cj.families.Beta(2, 1).cdf([0.5, 1])
+        array([0.25, 1.  ])
+        """
         return self.marginal().cdf(x)
 
     def ppf(self, q: ArrayLike) -> Array:
-        """Each element's quantile: the least x with cdf(x) ≥ q."""
+        """Compute each element's quantile, which is the least x with cdf(x) ≥ q.
+
+        Parameters
+        ----------
+        q : array that broadcasts with the variable's shape
+
+        Returns
+        -------
+        array of the broadcast shape
+            It is NaN where q is not between 0 and 1.
+
+        Examples
+        --------
+        >>> cj.families.Poisson(10).ppf([0.05, 0.95])
+        array([ 5., 15.])
+        """
         return self.marginal().ppf(q)
 
     def median(self) -> Array:
-        """Each element's median."""
+        """Compute each element's median.
+
+        Returns
+        -------
+        array of the variable's shape
+
+        Examples
+        --------
+        >>> cj.families.LogNormal(0, [1, 2]).median()
+        array([1., 1.])
+        """
         return self.ppf(0.5)
 
     def interval(self, prob: float = 0.94) -> tuple[Array, Array]:
-        """The lower and upper ends of each element's equal-tailed interval of mass `prob`."""
+        """Compute each element's equal-tailed interval.
+
+        Parameters
+        ----------
+        prob : float
+            The interval's mass, from 0 to 1.
+
+        Returns
+        -------
+        lower, upper : arrays of the variable's shape
+
+        Examples
+        --------
+        >>> cj.families.Normal(0, 1).interval(0.95)
+        (-1.96, 1.96)
+        """
         if not 0 <= prob <= 1:
             raise InvalidInputError(f"An interval's mass must be between 0 and 1, not {prob}.")
         return self.ppf((1 - prob) / 2), self.ppf((1 + prob) / 2)
@@ -185,7 +337,24 @@ class Law(Labelled, ABC):
         return None
 
     def sample(self, size: int | Shape = (), rng: Seed = None) -> Array:
-        """Independent draws, of shape `size + batch_shape + event_shape`."""
+        """Make independent draws.
+
+        Parameters
+        ----------
+        size : int or tuple of int
+            The number of draws from each distribution. By default there is one, with no axis.
+        rng : numpy.random.Generator, int or None
+            The generator, or a seed for one.
+
+        Returns
+        -------
+        array of shape size + batch_shape + event_shape
+
+        Examples
+        --------
+        >>> cj.families.Normal([0, 5], 1).sample(100, rng=0).shape
+        (100, 2)
+        """
         shape = as_shape(size) + self.batch_shape
         n_bytes = 8 * np.prod(shape + self.event_shape, dtype=float)
         if n_bytes > 1e8:  # asking the system about memory costs more than a small draw
@@ -198,7 +367,22 @@ class Law(Labelled, ABC):
         return self.ppf(rng.random(shape))
 
     def to_scipy(self) -> Any:
-        """The same law as a frozen distribution of `scipy.stats`."""
+        """Convert the law to SciPy's form.
+
+        Returns
+        -------
+        frozen distribution of `scipy.stats`
+
+        Raises
+        ------
+        NotImplementedError
+            If SciPy has no such distribution.
+
+        Examples
+        --------
+        >>> cj.families.Gamma(3, 2).to_scipy().mean()
+        1.5
+        """
         from scipy import stats
 
         if self.event_shape and self.batch_shape:
@@ -210,6 +394,62 @@ class Law(Labelled, ABC):
 
     def _scipy(self, stats: Any) -> Any:
         raise NotImplementedError(f"SciPy has no counterpart of {type(self).__name__}.")
+
+
+class Delegating(Law):
+    """A law whose `cdf` and `ppf` both go to the method of that name of some other objects."""
+
+    @abstractmethod
+    def _apply(self, method: str, argument: Array, /) -> Array: ...
+
+    def cdf(self, x: ArrayLike) -> Array:
+        return self._apply("cdf", as_floats(x, "x"))
+
+    def ppf(self, q: ArrayLike) -> Array:
+        return self._apply("ppf", as_floats(q, "q"))
+
+
+class Elements(Delegating):
+    """The elements of a draw of `whole` at the flat positions `index`, with its CDFs."""
+
+    def __init__(self, whole: Law, index: Array) -> None:
+        self.whole, self.index, self.batch_shape = whole, np.asarray(index), np.shape(index)
+
+    def __repr__(self) -> str:
+        return f"Elements({self.whole}, index={abridged(self.index)})"
+
+    def __getitem__(self, index: Any) -> Any:
+        return Elements(self.whole, self.index[index])
+
+    def _pick(self, values: Array, index: Array) -> Array:
+        leading = np.shape(values)[: np.ndim(values) - len(self.whole.shape)]
+        return np.reshape(values, (*leading, -1))[..., index][()]
+
+    def mean(self) -> Array:
+        return self._pick(self.whole.mean(), self.index)
+
+    def var(self) -> Array:
+        return self._pick(self.whole.var(), self.index)
+
+    def _shortest(self, prob: float) -> Array:
+        return [self._pick(end, self.index) for end in self.whole._shortest(prob)]
+
+    def _apply(self, method: str, argument: Array) -> Array:
+        x, index = np.broadcast_arrays(argument, self.index)
+        out = np.empty(x.shape)
+        for position in np.unique(self.index):
+            values = x[index == position].reshape(-1, *[1] * len(self.whole.shape))
+            out[index == position] = self._pick(getattr(self.whole, method)(values), position)
+        return out[()]
+
+    def logpdf(self, x: ArrayLike) -> Array:
+        if not self.whole.event_shape:
+            return self._apply("logpdf", as_floats(x, "x"))
+        raise NotImplementedError(f"The elements of {self.whole} have no density of their own.")
+
+    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
+        size = shape[: len(shape) - len(self.batch_shape)]
+        return self._pick(self.whole.sample(size, rng), self.index)
 
 
 def require_within(domain: Support, values: Array, label: str) -> None:

@@ -39,11 +39,11 @@ def whitener_of(root: Array) -> tuple[Array, Array]:
 
 @quiet
 def match_moments(cumulants: Cumulants, targets: Array, start: Array) -> tuple[Array, Array]:
-    """For targets (n, k): η (n, k) and an `Matched` for each.
+    """Find the η (n, k) whose mean statistics are the targets (n, k), and how each search ended.
 
-    Near an interior solution the decrement is squared by each step. When η recedes towards the
-    edge of the feasible moments it falls only by a constant factor, or the spread shrinks until
-    rounding hides the residual; both are told apart from a match.
+    Near an interior solution the decrement is squared by each step. When η recedes towards the edge
+    of the feasible moments it falls only by a constant factor, or the spread shrinks until rounding
+    hides the residual; both are told apart from a match.
     """
     n = len(targets)
     eta = np.tile(start, (n, 1))

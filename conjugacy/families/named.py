@@ -129,7 +129,23 @@ class Named(Member):
 
     @classmethod
     def given(cls, **fixed: Any) -> "NamedFamily":
-        """The family, with the parameters that it holds fixed."""
+        """Make the `Family` object of this class, with some parameters held fixed.
+
+        Parameters
+        ----------
+        **fixed
+            The parameters that are not natural, such as a Binomial's `n` or a `dimension`. One of
+            the two parameters of a Normal, LogNormal, Gamma, InverseGamma or Beta may be held too.
+
+        Returns
+        -------
+        Family
+
+        Examples
+        --------
+        >>> cj.families.Gamma.given(alpha=2).fit([1, 3])
+        Gamma(alpha=2, beta=1)
+        """
         held = [name for name in fixed if name in cls.variants]
         return NamedFamily(cls.variants[held[0]] if len(held) == 1 else cls, fixed)
 

@@ -52,12 +52,12 @@ class Grid:
 
     @cached_property
     def points(self) -> Array:
-        """(size, dimension)."""
+        """The nodes, of shape (size, dimension)."""
         return np.stack(np.meshgrid(*self.axes, indexing="ij"), axis=-1).reshape(self.size, -1)
 
     @cached_property
     def weights(self) -> Array:
-        """(size,)."""
+        """The weight of each node, of shape (size,)."""
         return reduce(np.multiply.outer, self.axis_weights).ravel()
 
     def along(self, values: Array, axis: int, reduction: Callable[..., Array] = np.sum) -> Array:

@@ -14,7 +14,10 @@ from conjugacy.families.support import Support
 
 
 class Statistic(ABC):
-    """A sufficient statistic t(x) and a base measure h(x) on a support."""
+    """A sufficient statistic t(x) and a base measure h(x) on a support.
+
+    This is all that is needed to reduce rows of data. `Family` adds the natural parameters.
+    """
 
     name: str
     n_statistics: int
@@ -28,7 +31,21 @@ class Statistic(ABC):
 
     @abstractmethod
     def statistic(self, x: ArrayLike) -> Array:
-        """t(x): (..., k) for x of shape (..., *event_shape)."""
+        """Compute the sufficient statistic t(x).
+
+        Parameters
+        ----------
+        x : array of shape (..., *event_shape)
+
+        Returns
+        -------
+        array of shape (..., k)
+
+        Examples
+        --------
+        >>> cj.families.Normal.statistic([1, 3]).tolist()
+        [[1.0, 1.0], [3.0, 9.0]]
+        """
 
     @abstractmethod
     def log_base_inside(self, x: Array) -> Array:
@@ -36,27 +53,56 @@ class Statistic(ABC):
 
     @quiet
     def log_base(self, x: ArrayLike) -> Array:
-        """log h(x), and -inf outside the support: (...)."""
+        """Compute log h(x), the logarithm of the base measure.
+
+        Parameters
+        ----------
+        x : array of shape (..., *event_shape)
+
+        Returns
+        -------
+        array of shape (...)
+            It is -inf outside the support.
+
+        Examples
+        --------
+        >>> cj.families.Poisson.log_base([2, 2.5])
+        array([-0.6931,    -inf])
+        """
         x = as_events(x, self.event_shape)
         return restrict(self.log_base_inside(x), x, self.support)
 
     def contains(self, x: ArrayLike) -> Array:
-        """Whether each x is in the support: (...)."""
+        """Test whether each x is in the support.
+
+        Parameters
+        ----------
+        x : array of shape (..., *event_shape)
+
+        Returns
+        -------
+        boolean array of shape (...)
+
+        Examples
+        --------
+        >>> cj.families.Binomial.contains([3, 11], n=10)
+        array([ True, False])
+        """
         return self.support.contains(as_events(x, self.event_shape))
 
     def observe(self, rows: Array) -> tuple[Array, Array]:
-        """The u(x) that `moments` stores the centre and spread of, and log h(x)."""
+        """Compute the coordinates u(x) whose centre and spread are stored, and log h(x)."""
         return self.statistic(rows), self.log_base_inside(rows)
 
     @property
     def expansion(self) -> int:
-        """About how many statistics each number in a row gives."""
+        """A rough count of the statistics that each number in a row gives, to size blocks by."""
         if self.n_labels:
             return 1
         return max(self.n_statistics // max(math.prod(self.event_shape), 1) // 2, 1)
 
     def screen(self, rows: Array) -> bool:
-        """Whether the rows are in `data_support`, or else sure to give non-finite statistics."""
+        """Test the rows cheaply. Bad rows may pass only if their statistics will not be finite."""
         return self.data_support.contains_all(rows)
 
     @property

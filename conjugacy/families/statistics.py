@@ -26,10 +26,28 @@ type Reduced = tuple[Array, Array, Array, Array]  # count, centre, spread and Σ
 
 @dataclass(frozen=True, eq=False)
 class SufficientStatistics:
-    """All that a family needs to know of some rows.
+    """All that a family needs to know of some rows. Those of different rows add with `+`.
 
-    The batch shape is that of the columns, after one axis for the groups if there are any.
-    `centre` and `spread` are described in `moments`.
+    They come from a family's `summarize`. The batch shape is that of the columns, after one axis
+    for the groups if there are any.
+
+    Attributes
+    ----------
+    count : array of the batch shape
+        The number of rows, or the sum of their weights.
+    centre, spread : arrays
+        The mean of t(x), in a form that keeps its digits. `mean` and `total` read them.
+    log_base : array of the batch shape
+        The weighted sum of log h(x).
+    labels : array or None
+        The sorted labels of the groups.
+
+    Examples
+    --------
+    >>> Normal = cj.families.Normal
+    >>> both = Normal.summarize([1, 2]) + Normal.summarize([6])
+    >>> both.total
+    array([ 9., 41.])
     """
 
     family: Statistic

@@ -32,7 +32,20 @@ class Support(ABC):
 
 @dataclass(frozen=True)
 class Interval(Support):
-    """The finite numbers between two bounds, which belong to it if `closed`."""
+    """The finite numbers between two bounds.
+
+    Parameters
+    ----------
+    lower, upper : float
+        Either may be infinite.
+    closed : bool
+        Whether the bounds themselves belong to it.
+
+    Examples
+    --------
+    >>> cj.families.Interval(0, 1, closed=False).contains(np.array([0, 0.5]))
+    array([False,  True])
+    """
 
     lower: float = -np.inf
     upper: float = np.inf
@@ -59,7 +72,18 @@ class Interval(Support):
 
 @dataclass(frozen=True)
 class Integers(Support):
-    """The whole numbers from `lower` to `upper`, both included. Either may be infinite."""
+    """The whole numbers between two bounds.
+
+    Parameters
+    ----------
+    lower, upper : float
+        Both are included. Either may be infinite.
+
+    Examples
+    --------
+    >>> cj.families.Integers(1, np.inf).contains(np.array([0, 1, 1.5]))
+    array([False,  True, False])
+    """
 
     lower: float = 0
     upper: float = np.inf
@@ -126,7 +150,18 @@ class PositiveDefinite(Support):
 
 @dataclass(frozen=True, init=False)
 class Box(Support):
-    """Vectors with each entry in an interval of its own: `Box((0, 1), (0, inf))`."""
+    """Vectors with each entry in an interval of its own.
+
+    Parameters
+    ----------
+    *sides : Interval or (lower, upper)
+        The interval of each entry.
+
+    Examples
+    --------
+    >>> cj.families.Box((0, 1), (0, np.inf)).contains(np.array([[0.5, 7], [2, 7]]))
+    array([ True, False])
+    """
 
     sides: tuple[Interval, ...]
     ndim = 1
@@ -143,7 +178,18 @@ class Box(Support):
 
 
 class Table(Support):
-    """A finite set of states: numbers (n,) or vectors (n, d)."""
+    """A finite set of states.
+
+    Parameters
+    ----------
+    states : array of shape (n,) or (n, d)
+        Different numbers, or different vectors.
+
+    Examples
+    --------
+    >>> cj.families.Table([0.5, 2]).contains(np.array([1.0, 2.0]))
+    array([False,  True])
+    """
 
     discrete = True
 
@@ -193,6 +239,13 @@ def as_support(given: Any) -> Support:
         require_memory(32.0 * len(given), "The table of states", "Use Integers(lower, np.inf).")
         return Table(np.arange(given.start, given.stop, given.step))
     return Table(sorted(given) if isinstance(given, set | frozenset) else given)
+
+
+def as_table(support: Support) -> Table | None:
+    """The table of a finite support's states, or None if there are infinitely many."""
+    if isinstance(support, Integers) and np.isfinite(support.upper - support.lower):
+        support = as_support(range(int(support.lower), int(support.upper) + 1))
+    return support if isinstance(support, Table) else None
 
 
 def clipped(support: Support, low: Array, high: Array) -> Support | None:

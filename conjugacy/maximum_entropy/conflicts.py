@@ -20,6 +20,7 @@ class ConflictError(InfeasibleError):
 
 
 def describe(constraints: Sequence[int], names: Sequence[str], targets: Array) -> str:
+    """Write some of the constraints as words for a message, such as "E[x] = 1 and E[y] = 2"."""
     listed = [f"E[{names[i]}] = {targets[i]:.12g}" for i in constraints[:MAX_LISTED]]
     if len(constraints) > MAX_LISTED:
         listed.append(f"{len(constraints) - MAX_LISTED:,} more")
@@ -29,6 +30,7 @@ def describe(constraints: Sequence[int], names: Sequence[str], targets: Array) -
 def conflict(
     constraints: Sequence[int], names: Sequence[str], targets: Array, detail: str = ""
 ) -> ConflictError:
+    """Make the error that says that these constraints cannot hold together."""
     together = " together" if len(constraints) > 1 else ""
     wanted = describe(constraints, names, targets)
     return ConflictError(

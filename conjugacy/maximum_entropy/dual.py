@@ -41,7 +41,26 @@ type Dual = Callable[[Array], DualPoint]
 
 @dataclass
 class Trace:
-    """A solver's course: an entry for its start, and one for each iteration."""
+    """A solver's course, with an entry for its start and one for each iteration.
+
+    Attributes
+    ----------
+    method : str
+    natural : list of arrays
+        The value of λ.
+    dual : list of float
+        The value of log Z(λ) - λ · targets.
+    error : list of float
+        The largest difference between a moment and its target.
+    seconds : list of float
+        The time since the start.
+
+    Examples
+    --------
+    >>> trace = cj.maxent(lambda x: x, 4.5, support=range(1, 7)).trace
+    >>> trace.error[0], trace.error[-1] < 1e-8
+    (1.0, True)
+    """
 
     method: str
     natural: list[Array] = field(default_factory=list, repr=False)
@@ -63,6 +82,7 @@ class Trace:
         return Trace(self.method, *(values[: iterations + 1] for values in entries))  # type: ignore[arg-type]
 
     def record(self, point: DualPoint) -> None:
+        """Add an entry for the point that the solver has reached."""
         self.natural.append(point.natural)
         self.dual.append(float(point.value))
         self.error.append(float(np.abs(point.gradient).max(initial=0)))

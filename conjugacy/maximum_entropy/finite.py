@@ -29,7 +29,7 @@ SMALL_SPARSE = 2**18  # entries; a smaller table is quicker dense, and can be ce
 
 
 class States(Table):
-    """A table of states that can be looked up."""
+    """A table of states in which a state's position can be looked up."""
 
     @cached_property
     def _order(self) -> Array:
@@ -158,7 +158,10 @@ class TableFamily(CustomFamily):
         return self.features, member.probabilities
 
     def solve(self, targets: Array, settings: Settings) -> "TableMaxEnt":
-        """Newton's method runs whatever the method, as it finds the states that can have mass."""
+        """Find the member with the target moments.
+
+        Newton's method runs whatever the method, as it finds the states that can have mass.
+        """
         table, allowed = self._table(targets)
         by_newton = settings.method == "newton"
         newton_settings = settings if by_newton else Settings()
@@ -192,7 +195,10 @@ class TableFamily(CustomFamily):
 
 
 class TableMaxEnt(MaxEnt):
-    """It keeps the probabilities as solved, since λ · t(x) may cancel when worked out afresh."""
+    """The solution on a finite table of states.
+
+    It keeps the probabilities as solved, since λ · t(x) may cancel when worked out afresh.
+    """
 
     family: TableFamily
     log_probabilities: Array

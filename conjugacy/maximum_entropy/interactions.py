@@ -16,10 +16,21 @@ from conjugacy.numerics.resources import require_memory
 
 
 class Interactions:
-    """One statistic for each term: the product of the variables that the term lists.
+    """Statistics that are products of two-valued variables, as in an Ising model.
 
-    `Interactions(3, [(0,), (0, 2)])` is t(x) = (x₀, x₀ x₂). Each variable takes one of the two
-    `values`; spins are (-1, 1).
+    Parameters
+    ----------
+    n_variables : int
+    terms : iterable of sequences of int
+        For each statistic, the variables that it multiplies.
+    values : (float, float)
+        The two values that each variable takes. Spins are (-1, 1).
+
+    Examples
+    --------
+    >>> from conjugacy.maximum_entropy import Interactions
+    >>> Interactions(3, [(0,), (0, 2)], values=(-1, 1))([1, 1, -1])
+    array([ 1., -1.])
     """
 
     def __init__(
@@ -46,7 +57,25 @@ class Interactions:
         edges: Iterable[Sequence[int]] | None = None,
         values: tuple[float, float] = (0, 1),
     ) -> Self:
-        """Each variable alone, then each edge; by default, every pair."""
+        """Make a term for each variable alone, and then one for each edge.
+
+        Parameters
+        ----------
+        n_variables, values
+            As for the class.
+        edges : iterable of pairs of int, optional
+            By default, every pair.
+
+        Returns
+        -------
+        Interactions
+
+        Examples
+        --------
+        >>> from conjugacy.maximum_entropy import Interactions
+        >>> Interactions.pairwise(3, [(0, 1)]).names
+        ['x0', 'x1', 'x2', 'x0*x1']
+        """
         pairs = combinations(range(n_variables), 2) if edges is None else edges
         return cls(n_variables, [*((i,) for i in range(n_variables)), *pairs], values)
 
@@ -79,6 +108,7 @@ class Interactions:
         return products.T
 
     def select(self, columns: Iterable[int]) -> "Interactions":
+        """Keep only the terms at these positions, in this order."""
         return Interactions(self.n_variables, [self.terms[i] for i in columns], self.values)
 
     def states(self) -> Array:

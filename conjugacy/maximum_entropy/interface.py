@@ -1,4 +1,4 @@
-"""`maxent`."""
+"""The public function `maxent`, and the checks of its arguments."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -30,22 +30,52 @@ def maxent(
     max_iterations: int | None = None,
     seed: Seed = None,
 ) -> Any:
-    """The distribution of highest entropy, or least KL from a base, with E t(x) = targets.
+    """Find the distribution of highest entropy, or least KL from a base, with given means.
 
     It is p(x) = h(x) exp(λ · t(x)) / Z(λ), where λ minimises log Z(λ) - λ · targets.
 
-    `features` is t: a table (states, statistics), dense or sparse; a function of x, or a list or
-    mapping of them, with a `support` as for `exponential_family`; such a family; or `Interactions`.
-    `targets` (statistics,) may be left out in favour of `data`, observed states whose mean
-    statistic is used, with optional `weights`. A table's states are its row numbers by default.
-    `base` is h, as weights, a function or a distribution; or give its logarithm as `log_base`.
-    `method` is "newton", "descent", "gis" (finite supports) or "monte_carlo" (`Interactions`). The
-    default is Newton's, except that interactions with too many states to list are simulated.
-    `tolerance` bounds each moment's error, in standard deviations of its statistic.
-    `seed` is for Monte Carlo.
+    Parameters
+    ----------
+    features : table, function, list or mapping of functions, CustomFamily or Interactions
+        The statistics t. A table has shape (states, statistics), and may be sparse.
+    targets : array of shape (statistics,) or mapping, optional
+        The required E t(x). Give either these or `data`.
+    method : {"newton", "descent", "gis", "monte_carlo"}, optional
+        "gis" needs a finite support, and "monte_carlo" needs `Interactions`. The default is
+        Newton's method, except that interactions with too many states to list are simulated.
+    data, weights : arrays, optional
+        Observed states and their weights, whose mean statistic is the target.
+    support : optional
+        As for `exponential_family`. A table's states are its row numbers by default.
+    base, log_base : optional
+        The base h as weights, a function or a distribution; or else its logarithm.
+    names : sequence of str, optional
+        What messages call the statistics.
+    tolerance : float, optional
+        The bound on each moment's error, in standard deviations of its statistic.
+    max_iterations : int, optional
+    seed : int or numpy.random.Generator, optional
+        It is used only by Monte Carlo.
 
-    Returns a `MaxEnt` or a `SimulatedMaxEnt`. Raises InfeasibleError, NoMaximizerError,
-    BoundaryError (where the limit is not a distribution of this kind) or ConvergenceError.
+    Returns
+    -------
+    MaxEnt or SimulatedMaxEnt
+
+    Raises
+    ------
+    InfeasibleError
+        If no distribution has the targets.
+    NoMaximizerError
+        If none of those that have them has the highest entropy.
+    BoundaryError
+        If the targets lead to a limit that is not a distribution of this kind.
+    ConvergenceError
+        If the solver stops short.
+
+    Examples
+    --------
+    >>> cj.maxent(lambda x: x, 4.5, support=range(1, 7)).probabilities
+    array([0.0544, 0.0788, 0.1142, 0.1654, 0.2398, 0.3475])
     """
     if (targets is None) == (data is None) or (data is None and weights is not None):
         raise InvalidInputError("Give either `targets`, or `data` with optional `weights`.")

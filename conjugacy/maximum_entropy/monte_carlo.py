@@ -94,10 +94,23 @@ class InteractionFamily(Family):
 
 
 class SimulatedMaxEnt(Solution):
-    """A member known through Gibbs chains.
+    """A distribution that `maxent` found by Gibbs sampling, as it has too many states to list.
 
-    `moment_errors`, `natural_errors` and `log_normalizer_error` are Monte Carlo standard errors.
-    The last is also that of `logpdf`. Estimates made after the fit use a fixed seed.
+    It has the methods of any `Member`. Estimates made after the fit use a fixed seed.
+
+    Attributes
+    ----------
+    moment_errors, natural_errors : arrays of shape (k,)
+        The Monte Carlo standard errors of the moments and of λ.
+    log_normalizer_error : float
+        That of log Z, and so of `logpdf`.
+
+    Examples
+    --------
+    >>> from conjugacy.maximum_entropy import Interactions
+    >>> coins = cj.maxent(Interactions(2, [0, 1]), [0.3, 0.6], "monte_carlo", seed=0)
+    >>> coins.mean().round(1)
+    array([0.3, 0.6])
     """
 
     family: InteractionFamily

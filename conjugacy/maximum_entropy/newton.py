@@ -22,6 +22,8 @@ SAMPLED_ROWS = 100  # for each statistic
 
 
 class Verdict(Enum):
+    """Why a run of Newton's method stopped."""
+
     MET = auto()
     RECEDING = auto()  # the targets are approached only as some states lose all their mass
     INFEASIBLE = auto()
@@ -30,6 +32,8 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class NewtonRun:
+    """Where a run of Newton's method stopped, and why."""
+
     verdict: Verdict
     point: DualPoint
     trace: Trace
@@ -40,7 +44,7 @@ class NewtonRun:
 
 @dataclass(frozen=True)
 class Curvature:
-    """A way to turn gradients into steps."""
+    """An estimate of the dual's Hessian, whose `step` turns a gradient into Newton's step."""
 
     spreads: Array
     step: Callable[[Array], Array]

@@ -15,7 +15,7 @@ from conjugacy.families.custom.terms import Vectorized
 from conjugacy.families.family import Member
 from conjugacy.families.law import require_within
 from conjugacy.families.statistics import SufficientStatistics
-from conjugacy.families.support import NONNEGATIVE, Integers, Support, Table, as_support
+from conjugacy.families.support import NONNEGATIVE, Support, Table, as_support, as_table
 from conjugacy.maximum_entropy.dual import Settings
 from conjugacy.maximum_entropy.finite import States, TableFamily
 from conjugacy.maximum_entropy.infinite import InfiniteProblem
@@ -172,10 +172,8 @@ def _of_table(features: Any, support: Any, log_base: Any, names: Any) -> TableFa
 
 
 def _listed(support: Support) -> Array:
-    if isinstance(support, Integers) and np.isfinite([support.lower, support.upper]).all():
-        support = as_support(range(int(support.lower), int(support.upper) + 1))
-    if not isinstance(support, Table):
+    if (table := as_table(support)) is None:
         raise InvalidInputError(
             "A table of features needs a finite support. On any other, give functions of x."
         )
-    return support.states
+    return table.states

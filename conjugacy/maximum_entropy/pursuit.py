@@ -33,7 +33,28 @@ class PursuitStep(NamedTuple):
 
 @dataclass(frozen=True)
 class Pursuit:
-    """The final `model`, whose statistics are the candidates at `selected`, in that order."""
+    """The result of `pursue_features`.
+
+    Attributes
+    ----------
+    model : MaxEnt or SimulatedMaxEnt
+        The final model.
+    selected, names : lists
+        The positions and the names of its statistics among the candidates, in its order.
+    steps : list of PursuitStep
+        Each statistic that was added or dropped, with the change in log-likelihood.
+    models : list
+        The first model, and then the one after each step.
+    skipped : dict
+        The candidates that could not be fitted when last tried, and why.
+
+    Examples
+    --------
+    >>> from conjugacy.maximum_entropy import pursue_features
+    >>> found = pursue_features(np.eye(3), data=[0, 1, 2], weights=[10, 80, 10])
+    >>> [(step.name, step.gain) for step in found.steps]
+    [('feature 1', 45.958)]
+    """
 
     model: Any
     selected: list[int]
@@ -69,9 +90,33 @@ def pursue_features(
     """Add the candidate that most raises the likelihood, and refit, for as long as that pays.
 
     It pays while the BIC falls, or, given `held_out` rows, while their likelihood rises. Under BIC,
-    statistics that later ones have made needless are then dropped. `initial` lists, by position or
-    name, those that are always kept; an unbounded support needs enough of them to have a maximiser.
-    The other arguments are those of `maxent`.
+    statistics that later ones have made needless are then dropped.
+
+    Parameters
+    ----------
+    candidates
+        The statistics to choose from, in any form that `maxent` takes as `features`.
+    data, weights : arrays
+        The observed states, and optionally their weights.
+    held_out : array, optional
+        Further states, whose likelihood decides when to stop.
+    initial : sequence of int or str
+        The candidates that are always kept. An unbounded support needs enough of them to have a
+        maximiser.
+    max_features : int, optional
+    support, base, log_base, names, method, tolerance, seed
+        As for `maxent`.
+
+    Returns
+    -------
+    Pursuit
+
+    Examples
+    --------
+    >>> from conjugacy.maximum_entropy import pursue_features
+    >>> candidates = {"odd": lambda x: x % 2, "six": lambda x: x == 6}
+    >>> pursue_features(candidates, [1, 2, 3, 4, 5, 6, 6, 6] * 20, support=range(1, 7)).names
+    ['six']
     """
     problem, method = pose(candidates, support, base, log_base, names, method)
     settings = checked_settings(method, tolerance, None, np.random.default_rng(seed))

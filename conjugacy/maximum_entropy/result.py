@@ -29,6 +29,7 @@ class Solution(Member):
     targets: Array
 
     def solved(self, targets: Array, trace: Trace) -> Self:
+        """Record the targets and the solver's course, and return this member."""
         self.targets, self.trace = targets, trace
         return self
 
@@ -49,10 +50,25 @@ class Solution(Member):
 
 
 class MaxEnt(Solution, CustomMember):
-    """The member p(x) = h(x) exp(λ · t(x)) / Z with the target moments; λ is `natural`.
+    """The distribution p(x) = h(x) exp(λ · t(x)) / Z that `maxent` found.
 
-    Where `on_boundary`, the targets leave no mass for some states. The family's h is then zero on
-    those, so that λ stays finite and p is the exact limit.
+    It has the methods of any `Member`, and λ is its `natural`.
+
+    Attributes
+    ----------
+    targets : array of shape (k,)
+        The moments that were asked for.
+    trace : Trace
+        The solver's course.
+    on_boundary : bool
+        Whether the targets leave no mass for some states. The family's h is then zero on those, so
+        that λ stays finite and p is the exact limit.
+
+    Examples
+    --------
+    >>> waiting = cj.maxent(lambda x: x, 2, support=(0, np.inf))
+    >>> waiting.natural, waiting.entropy
+    (array([-0.5]), 1.6931)
     """
 
     family: CustomFamily

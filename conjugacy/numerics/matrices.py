@@ -43,7 +43,7 @@ def cholesky(matrices: np.ndarray) -> np.ndarray:
 
 
 def inverse(matrices: np.ndarray) -> np.ndarray:
-    """Inverses of (..., d, d); all NaN for a singular matrix."""
+    """Invert a batch of matrices (..., d, d). A singular matrix gives all NaN."""
     try:
         return np.linalg.inv(matrices)
     except np.linalg.LinAlgError:
@@ -58,7 +58,7 @@ def _by_halves(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarra
 
 
 def log_determinant(matrices: np.ndarray) -> np.ndarray:
-    """(..., d, d) to (..., 1, 1); NaN unless positive definite."""
+    """Compute log det of (..., d, d), as (..., 1, 1). It is NaN unless positive definite."""
     diagonal = np.diagonal(cholesky(matrices), axis1=-2, axis2=-1)
     return 2 * np.log(diagonal).sum(-1)[..., None, None]
 

@@ -9,7 +9,7 @@ SMALL = 50_000  # steps that Python takes in less time than Numba needs to be im
 
 
 class Kernel:
-    """Call with `work`, a rough count of the loop's steps."""
+    """A loop that is compiled only if a call's `work`, a rough count of its steps, is large."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function

@@ -27,6 +27,7 @@ def _attempt(a: Array, b: Array, out: Array, rng: np.random.Generator) -> Array:
 
 
 def beta_draws(alpha: Array, beta: Array, shape: Shape, rng: np.random.Generator) -> Array:
+    """Draw an array of the given shape from Beta(alpha, beta), whose parameters broadcast to it."""
     out = np.empty(shape)
     if out.size < BLOCK:
         return rng.beta(alpha, beta, shape)

@@ -97,7 +97,20 @@ class Categories(Named):
 
 @register
 class Categorical(Categories):
-    """A label from 0 to d - 1. t indicates the labels 1, 2, ... and η_i = log(p_i / p_0)."""
+    """A label from 0 to d - 1.
+
+    The statistic t indicates the labels 1, 2, ..., and η_i = log(p_i / p_0).
+
+    Parameters
+    ----------
+    p : array of shape (..., d)
+        The labels' probabilities, which sum to 1.
+
+    Examples
+    --------
+    >>> cj.families.Categorical.fit([0, 2, 2, 1])
+    Categorical(p=[0.25, 0.25, 0.5])
+    """
 
     domains = MappingProxyType({"p": SIMPLEX})
     fixed_names = ("dimension",)
@@ -172,7 +185,22 @@ class Categorical(Categories):
 
 @register
 class Multinomial(Categories):
-    """Counts of `n` trials in each category. t leaves out the first, and η_i = log(p_i / p_0)."""
+    """The counts of `n` trials that fall in each of d categories.
+
+    The statistic t is the counts without the first, and η_i = log(p_i / p_0).
+
+    Parameters
+    ----------
+    n : array
+        The number of trials, which the family holds fixed.
+    p : array of shape (..., d)
+        The categories' probabilities, which sum to 1.
+
+    Examples
+    --------
+    >>> cj.families.Multinomial(10, [0.2, 0.8]).mean()
+    array([2., 8.])
+    """
 
     domains = MappingProxyType({"n": COUNTS, "p": SIMPLEX})
     fixed_names = ("n", "dimension")
@@ -228,9 +256,6 @@ class Multinomial(Categories):
 
     def mean(self) -> Array:
         return self._trials * self.p
-
-    def var(self) -> Array:
-        return self.marginal().var()
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.multinomial(np.asarray(self.n, dtype=np.int64), self.p, shape)

@@ -41,10 +41,23 @@ def _variances(kappa: Array) -> tuple[Array, Array]:
 
 @register
 class VonMises(Named):
-    """Direction `mu` and concentration `kappa`. t = (cos x, sin x) and η = κ (cos μ, sin μ).
+    """An angle, with t = (cos x, sin x) and η = κ (cos μ, sin μ).
 
-    The density takes any angle. Draws, moments and quantiles are those of the angle written in
-    [-π, π], as in PyMC, so `mean()` differs from the circular mean `mu` when mass wraps around.
+    The density takes any angle. Draws, moments, quantiles and intervals are those of the angle
+    written in [-π, π], as in PyMC, so `mean()` differs from the circular mean `mu` when mass wraps
+    around.
+
+    Parameters
+    ----------
+    mu : array
+        The mean direction, in radians.
+    kappa : array
+        The concentration. At 0, all directions are equally likely.
+
+    Examples
+    --------
+    >>> cj.families.VonMises.fit([0.5, 1, 1.5]).mu
+    1.0
     """
 
     domains = MappingProxyType({"mu": REAL, "kappa": NONNEGATIVE})

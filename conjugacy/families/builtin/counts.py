@@ -115,7 +115,18 @@ class Count(Named):
 
 @register
 class Poisson(Count):
-    """Mean `mu`. η = log μ and h = 1/x!."""
+    """A count of independent events, with t = x, η = log μ and h = 1/x!.
+
+    Parameters
+    ----------
+    mu : array
+        The mean, which is not negative.
+
+    Examples
+    --------
+    >>> cj.families.Poisson.fit([1, 2, 6])
+    Poisson(mu=3)
+    """
 
     domains = MappingProxyType({"mu": NONNEGATIVE})
     mu: Array
@@ -173,6 +184,14 @@ class Successes(Count):
     n: Array
     p: Array
 
+    @staticmethod
+    def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
+        return *family.fixed.values(), special.expit(eta[..., 0])
+
+    @staticmethod
+    def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
+        return *family.fixed.values(), centre[..., 0] / family.fixed.get("n", 1)
+
     def _natural(self) -> Array:
         return stack(special.logit(self.p))
 
@@ -206,7 +225,18 @@ class Successes(Count):
 
 @register
 class Bernoulli(Successes):
-    """1 with probability `p`, else 0. η = logit p."""
+    """A value that is 1 or 0, with t = x and η = logit p.
+
+    Parameters
+    ----------
+    p : array
+        The probability of 1.
+
+    Examples
+    --------
+    >>> cj.families.Bernoulli.fit([1, 0, 1, 1])
+    Bernoulli(p=0.75)
+    """
 
     domains = MappingProxyType({"p": UNIT})
     support = Integers(0, 1)
@@ -214,14 +244,6 @@ class Bernoulli(Successes):
 
     def __init__(self, p: ArrayLike) -> None:
         self._bind(p)
-
-    @staticmethod
-    def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
-        return (special.expit(eta[..., 0]),)
-
-    @staticmethod
-    def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
-        return (centre[..., 0],)
 
     def _entropy(self) -> Array:
         return special.entr(self.p) + special.entr(self._failure())
@@ -232,7 +254,20 @@ class Bernoulli(Successes):
 
 @register
 class Binomial(Successes):
-    """Successes in a fixed number `n` of trials. η = logit p and h = C(n, x)."""
+    """The successes in `n` trials, with t = x, η = logit p and h = C(n, x).
+
+    Parameters
+    ----------
+    n : array
+        The number of trials, which the family holds fixed.
+    p : array
+        The probability of success in each.
+
+    Examples
+    --------
+    >>> cj.families.Binomial.fit([3, 5], n=10)
+    Binomial(n=10, p=0.4)
+    """
 
     domains = MappingProxyType({"n": COUNTS, "p": UNIT})
     fixed_names = ("n",)
@@ -248,14 +283,6 @@ class Binomial(Successes):
     def _log_base(x: Array, family: Any) -> Array:
         return log_choose(family.n, x)
 
-    @staticmethod
-    def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
-        return family.n, special.expit(eta[..., 0])
-
-    @staticmethod
-    def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
-        return family.n, centre[..., 0] / family.n
-
     def _scipy(self, stats: Any) -> Any:
         return stats.binom(np.asarray(self.n, dtype=np.int64), self.p)
 
@@ -266,6 +293,15 @@ class Waiting(Count):
     start = 0
     n: Array
     p: Array
+
+    @staticmethod
+    def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
+        return *family.fixed.values(), -np.expm1(eta[..., 0])
+
+    @staticmethod
+    def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
+        n = family.fixed.get("n", 1)
+        return *family.fixed.values(), n / (n - family.kind.start + centre[..., 0])
 
     def _natural(self) -> Array:
         return stack(np.log1p(-self.p))
@@ -302,7 +338,18 @@ SUCCESS = Interval(np.finfo(float).tiny, 1)
 
 @register
 class Geometric(Waiting):
-    """The trial, counted from 1, of the first success. η = log(1 - p)."""
+    """The trial, counted from 1, of the first success, with t = x and η = log(1 - p).
+
+    Parameters
+    ----------
+    p : array
+        The probability of success in each trial.
+
+    Examples
+    --------
+    >>> cj.families.Geometric(0.25).mean()
+    4.0
+    """
 
     domains = MappingProxyType({"p": SUCCESS})
     support = Integers(1)
@@ -311,14 +358,6 @@ class Geometric(Waiting):
 
     def __init__(self, p: ArrayLike) -> None:
         self._bind(p)
-
-    @staticmethod
-    def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
-        return (-np.expm1(eta[..., 0]),)
-
-    @staticmethod
-    def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
-        return (1 / centre[..., 0],)
 
     def _entropy(self) -> Array:
         return 0.0 - self._mean_log_kernel()
@@ -332,7 +371,20 @@ class Geometric(Waiting):
 
 @register
 class NegativeBinomial(Waiting):
-    """Failures before a fixed, real number `n` of successes. η = log(1 - p), h = C(x+n-1, x)."""
+    """The failures before `n` successes, with t = x, η = log(1 - p) and h = C(x + n - 1, x).
+
+    Parameters
+    ----------
+    n : array
+        The number of successes, which the family holds fixed. It need not be whole.
+    p : array
+        The probability of success in each trial.
+
+    Examples
+    --------
+    >>> cj.families.NegativeBinomial(3, 0.25).mean()
+    9.0
+    """
 
     domains = MappingProxyType({"n": POSITIVE, "p": SUCCESS})
     fixed_names = ("n",)
@@ -343,14 +395,6 @@ class NegativeBinomial(Waiting):
     @staticmethod
     def _log_base(x: Array, family: Any) -> Array:
         return -np.log(x + family.n) - special.betaln(x + 1, family.n)
-
-    @staticmethod
-    def _ordinary(eta: Array, family: Any) -> tuple[Array, ...]:
-        return family.n, -np.expm1(eta[..., 0])
-
-    @staticmethod
-    def _match(centre: Array, spread: Array, family: Any) -> tuple[Array, ...]:
-        return family.n, family.n / (family.n + centre[..., 0])
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.negative_binomial(self.n, self.p, shape)

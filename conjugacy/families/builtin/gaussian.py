@@ -91,7 +91,20 @@ class LocationScale(Named):
 
 @register
 class Normal(LocationScale):
-    """t = (x, x²), η = (μ/σ², -1/2σ²) and h = 1/√2π."""
+    """The Normal distribution, with t = (x, x²), η = (μ/σ², -1/2σ²) and h = 1/√2π.
+
+    Parameters
+    ----------
+    mu : array
+        The mean.
+    sigma : array
+        The standard deviation.
+
+    Examples
+    --------
+    >>> cj.families.Normal.fit([1, 5])
+    Normal(mu=3, sigma=2)
+    """
 
     support = REAL
 
@@ -131,7 +144,18 @@ class Normal(LocationScale):
 
 @register
 class LogNormal(LocationScale):
-    """log x is Normal(mu, sigma). t = (log x, log² x) and h = 1/(x √2π)."""
+    """A positive x whose logarithm is Normal, with t = (log x, log² x) and h = 1/(x √2π).
+
+    Parameters
+    ----------
+    mu, sigma : arrays
+        The mean and the standard deviation of log x.
+
+    Examples
+    --------
+    >>> cj.families.LogNormal(0, 1).mean()
+    1.6487
+    """
 
     support = POSITIVE
 
@@ -179,7 +203,23 @@ class LogNormal(LocationScale):
 
 @register
 class MvNormal(Named):
-    """t = (x, lower triangle of x xᵀ), η = (Σ⁻¹μ, coefficients of -xᵀΣ⁻¹x / 2), h = (2π)^(-d/2)."""
+    """The multivariate Normal distribution.
+
+    The statistic t is x and then the lower triangle of x xᵀ. η is Σ⁻¹μ and then the coefficients of
+    that triangle in -xᵀΣ⁻¹x / 2. The base is h = (2π)^(-d/2).
+
+    Parameters
+    ----------
+    mu : array of shape (..., d)
+        The mean.
+    cov : array of shape (..., d, d)
+        The covariance Σ, which is positive definite.
+
+    Examples
+    --------
+    >>> cj.families.MvNormal([0, 1], [[4, 1], [1, 9]]).std()
+    array([2., 3.])
+    """
 
     domains = MappingProxyType({"mu": Vectors(REAL), "cov": PositiveDefinite()})
     fixed_names = ("dimension",)

@@ -94,7 +94,20 @@ class ShapeRate(Named):
 
 @register
 class Gamma(ShapeRate):
-    """Shape `alpha` and rate `beta`. t = (log x, x) and η = (α - 1, -β)."""
+    """The Gamma distribution, with t = (log x, x) and η = (α - 1, -β).
+
+    Parameters
+    ----------
+    alpha : array
+        The shape.
+    beta : array
+        The rate, so that the mean is alpha / beta.
+
+    Examples
+    --------
+    >>> cj.families.Gamma(6, 2).mean()
+    3.0
+    """
 
     support = NONNEGATIVE
     moments = LogGap()
@@ -133,7 +146,20 @@ class Gamma(ShapeRate):
 
 @register
 class InverseGamma(ShapeRate):
-    """Shape `alpha` and scale `beta`. t = (log x, 1/x) and η = (-α - 1, -β)."""
+    """A positive x whose reciprocal is Gamma, with t = (log x, 1/x) and η = (-α - 1, -β).
+
+    Parameters
+    ----------
+    alpha : array
+        The shape.
+    beta : array
+        The scale, which is the rate of 1/x.
+
+    Examples
+    --------
+    >>> cj.families.InverseGamma(3, 4).mean()
+    2.0
+    """
 
     support = POSITIVE
     moments = LogGap(-1)
@@ -176,7 +202,18 @@ class InverseGamma(ShapeRate):
 
 @register
 class Exponential(Named):
-    """Rate `lam`. t = x and η = -λ."""
+    """A waiting time, with t = x and η = -λ.
+
+    Parameters
+    ----------
+    lam : array
+        The rate, so that the mean is 1 / lam.
+
+    Examples
+    --------
+    >>> cj.families.Exponential.fit([1, 3])
+    Exponential(lam=0.5)
+    """
 
     domains = MappingProxyType({"lam": POSITIVE})
     support = NONNEGATIVE

@@ -78,7 +78,18 @@ class Concentrations(Named):
 
 @register
 class Beta(Concentrations):
-    """t = (log x, log(1 - x)) and η = (α - 1, β - 1)."""
+    """A proportion, with t = (log x, log(1 - x)) and η = (α - 1, β - 1).
+
+    Parameters
+    ----------
+    alpha, beta : arrays
+        Positive concentrations. The mean is alpha / (alpha + beta).
+
+    Examples
+    --------
+    >>> cj.families.Beta(9, 3).mean()
+    0.75
+    """
 
     domains = MappingProxyType({"alpha": POSITIVE, "beta": POSITIVE})
     support = UNIT
@@ -144,7 +155,18 @@ class Beta(Concentrations):
 
 @register
 class Dirichlet(Concentrations):
-    """Concentrations `a` along the last axis. t = log x and η = a - 1."""
+    """Proportions that sum to 1, with t = log x and η = a - 1.
+
+    Parameters
+    ----------
+    a : array of shape (..., d)
+        Positive concentrations, to which the means are proportional.
+
+    Examples
+    --------
+    >>> cj.families.Dirichlet([1, 3]).mean()
+    array([0.25, 0.75])
+    """
 
     domains = MappingProxyType({"a": Vectors(POSITIVE)})
     fixed_names = ("dimension",)
@@ -198,9 +220,6 @@ class Dirichlet(Concentrations):
 
     def mean(self) -> Array:
         return self.a / self.a.sum(axis=-1, keepdims=True)
-
-    def var(self) -> Array:
-        return self.marginal().var()
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         shape += self.event_shape

@@ -164,7 +164,20 @@ class MatrixFamily(Named):
 
 @register
 class Wishart(MatrixFamily):
-    """Mean ν V. t = (log det X, lower triangle of X)."""
+    """A positive definite matrix X of mean ν V, with t = (log det X, lower triangle of X).
+
+    Parameters
+    ----------
+    nu : array
+        The degrees of freedom, which exceed d - 1.
+    V : array of shape (..., d, d)
+        The scale, which is positive definite.
+
+    Examples
+    --------
+    >>> cj.families.Wishart(5, np.eye(2)).mean().tolist()
+    [[5.0, 0.0], [0.0, 5.0]]
+    """
 
     domains = MappingProxyType({"nu": POSITIVE, "V": PositiveDefinite()})
     moments = LogDetGap()
@@ -219,7 +232,20 @@ class Wishart(MatrixFamily):
 
 @register
 class InverseWishart(MatrixFamily):
-    """Mean Ψ / (ν - d - 1). t = (log det X, lower triangle of X⁻¹)."""
+    """A matrix X whose inverse is Wishart, with t = (log det X, lower triangle of X⁻¹).
+
+    Parameters
+    ----------
+    nu : array
+        The degrees of freedom, which exceed d - 1.
+    Psi : array of shape (..., d, d)
+        The scale Ψ, which is positive definite. The mean is Ψ / (ν - d - 1).
+
+    Examples
+    --------
+    >>> cj.families.InverseWishart(5, np.eye(2)).mean().tolist()
+    [[0.5, 0.0], [0.0, 0.5]]
+    """
 
     domains = MappingProxyType({"nu": POSITIVE, "Psi": PositiveDefinite()})
     moments = LogDetGap(-1)

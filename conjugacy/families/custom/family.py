@@ -34,8 +34,8 @@ from conjugacy.families.support import (
     Integers,
     Interval,
     Support,
-    Table,
     as_support,
+    as_table,
     clipped,
 )
 
@@ -48,25 +48,44 @@ def exponential_family(
     name: str = "custom family",
     initial: ArrayLike | None = None,
 ) -> "CustomFamily":
-    """The family p(x | η) = h(x) exp(η · t(x) - a(η)).
+    """Define the family p(x | η) = h(x) exp(η · t(x) - a(η)) by its statistic and its support.
 
-    `statistic` is t: a function of x that gives one number or several, or a list of functions.
-    `support` is a range, list or array of states; `Integers(lower, upper)`; a tuple (lower, upper)
-    for an interval; or up to three such tuples for a box. Bounds may be infinite.
-    `log_base` is log h, by default 0. `log_partition` is a, by default summed or integrated.
-    `initial` is any η at which the density is integrable, needed only if none is found.
+    Parameters
+    ----------
+    statistic : function or list of functions
+        The statistic t. A function of x may give one number or several.
+    support : range, list, array, Integers, tuple or list of tuples
+        A table of states; `Integers(lower, upper)`; a tuple (lower, upper) for an interval; or up
+        to three such tuples for a box. Bounds may be infinite.
+    log_base : function, optional
+        The logarithm of h. By default h is 1.
+    log_partition : function, optional
+        A formula for a(η), which is checked at a few points. By default a(η) is summed or
+        integrated.
+    name : str
+        What messages call the family.
+    initial : array of shape (k,), optional
+        Any η at which the density is integrable. It is needed only if none is found.
+
+    Returns
+    -------
+    CustomFamily
+
+    Examples
+    --------
+    >>> die = cj.exponential_family(lambda x: x, support=range(1, 7))
+    >>> die.fit([6, 5, 6, 1]).probabilities
+    array([0.0544, 0.0788, 0.1142, 0.1654, 0.2398, 0.3475])
     """
     return CustomFamily(statistic, as_support(support), log_base, log_partition, name, initial)
 
 
 def _examples(support: Support) -> Array:
     """Some points of the support; of a finite one, all."""
+    if table := as_table(support):
+        return table.states
     if isinstance(support, Integers):
-        if np.isfinite([support.lower, support.upper]).all():
-            return _examples(as_support(range(int(support.lower), int(support.upper) + 1)))
         return np.clip(0, support.lower, support.upper - 12) + np.arange(13.0)
-    if isinstance(support, Table):
-        return support.states
     if not isinstance(support, Interval | Box):
         raise InvalidInputError(f"A family cannot be normalised where x is {support}.")
     sides = enumerate(support.sides)
@@ -75,7 +94,18 @@ def _examples(support: Support) -> Array:
 
 
 class CustomFamily(MeasuredFamily):
-    """What `exponential_family` returns."""
+    """A user's own family. `exponential_family` makes one, and describes the parameters.
+
+    It has the methods of any `Family`. It can be pickled if the user's functions can. `landmarks`
+    (for each axis, the x of narrow features) and `scan` (whether to look for more) let a family
+    that is derived from another reuse what that one found.
+
+    Examples
+    --------
+    >>> half_normal = cj.exponential_family(lambda x: x**2, support=(0, np.inf))
+    >>> half_normal.from_mean(4).natural
+    array([-0.125])
+    """
 
     def __init__(
         self,

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.errors import InvalidInputError
-from conjugacy.families.arrays import Array, Shape, abridged, as_floats, diagonal, invert, quiet
+from conjugacy.families.arrays import Array, Shape, abridged, diagonal, invert, quiet
 from conjugacy.families.custom.cumulants import MeasuredFamily
 from conjugacy.families.custom.measure import Rule
 from conjugacy.families.family import Member
-from conjugacy.families.law import Law, restrict
+from conjugacy.families.law import Delegating, restrict
 from conjugacy.families.quadrature import MAX_ERROR
 from conjugacy.families.support import Integers, Table
 
 MAX_TABLES = 4  # kept at a time, since each may take megabytes
 
 
-class Tabulated(Law):
+class Tabulated(Delegating):
     """A law whose elements each have a CDF that is tabulated when it is first needed."""
 
     family: Any
@@ -33,7 +33,7 @@ class Tabulated(Law):
     def _tables(self) -> dict[Shape, Any]:
         return {}
 
-    def _by_table(self, method: str, argument: Array) -> Array:
+    def _apply(self, method: str, argument: Array) -> Array:
         def function_of(index: Shape) -> Callable[[Array], Array]:
             if index not in self._tables:
                 if len(self._tables) >= MAX_TABLES:
@@ -43,12 +43,6 @@ class Tabulated(Law):
             return getattr(self._tables[index], method)
 
         return by_element(function_of, argument, self.shape)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._by_table("cdf", as_floats(x, "x"))
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._by_table("ppf", as_floats(q, "q"))
 
     def _states(self) -> Array:
         return getattr(self.family.support, "states", None)
@@ -120,7 +114,23 @@ class CustomMember(Tabulated, Member):
         return self._by_rule(lambda rule: rule.masses)
 
     def expect(self, function: Callable[[Array], Array]) -> Array:
-        """E function(x), for a smooth function from points (n, *event) to (n, ...)."""
+        """Compute E function(x) by the family's own sum or quadrature.
+
+        Parameters
+        ----------
+        function : callable
+            A smooth function from points (n, *event_shape) to values (n, ...).
+
+        Returns
+        -------
+        array of shape batch + (...)
+
+        Examples
+        --------
+        >>> uniform = cj.exponential_family(lambda x: x, (0, 1)).from_natural(0)
+        >>> uniform.expect(lambda x: x**3)
+        0.25
+        """
         return self._by_rule(lambda rule: _weighted(rule.masses, function(rule.points)))
 
     def _expected_log_base(self) -> Array:

@@ -165,7 +165,7 @@ class SeriesSum(AdaptiveMeasure):
         grid = rule.layout.grid
         totals = rule.masses[0].reshape(-1, NODES).sum(axis=1)
         used = totals > 1e-300
-        budget = max(CELLS // max(np.count_nonzero(grid.is_wide & (totals > 1e-17)), 1), NODES)
+        budget = max(CELLS // max(int(np.sum(grid.is_wide & (totals > 1e-17))), 1), NODES)
         cells = []
         for (start, stop), total in zip(
             np.array([*pairwise(grid.cuts)])[used], totals[used], strict=True

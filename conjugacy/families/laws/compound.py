@@ -255,12 +255,6 @@ class MvStudentT(Law):
     def marginal(self) -> StudentT:
         return StudentT(np.expand_dims(self.nu, -1), self.mu, np.sqrt(diagonal(self.scale)))
 
-    def mean(self) -> Array:
-        return self.marginal().mean()
-
-    def var(self) -> Array:
-        return self.marginal().var()
-
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         normal = np.matvec(cholesky(self.scale), rng.standard_normal(shape + self.event_shape))
         return self.mu + normal * np.sqrt(self.nu / rng.chisquare(self.nu, shape))[..., None]

@@ -162,12 +162,6 @@ class DirichletMultinomial(Law):
         shares = Dirichlet(self.a).marginal()
         return BetaBinomial(np.expand_dims(self.n, -1), shares.alpha, shares.beta)
 
-    def mean(self) -> Array:
-        return self.marginal().mean()
-
-    def var(self) -> Array:
-        return self.marginal().var()
-
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return rng.multinomial(np.asarray(self.n, np.int64), Dirichlet(self.a)._draw(shape, rng))
 

@@ -13,11 +13,12 @@ from conjugacy.families.support import REAL, UNIT
 
 
 def positions(shape: Shape) -> Array:
+    """Number the elements of an array of this shape, in row-major order."""
     return np.arange(np.prod(shape, dtype=int)).reshape(shape)
 
 
 def take(law: Law, flat: Array) -> Any:
-    """The members of a batch at flat positions, in the shape of those."""
+    """Pick the members of a batch at the positions `flat`, which give the result its shape."""
     if law.batch_shape:
         return law[np.unravel_index(flat, law.batch_shape)]
     return law.repeated(np.shape(flat)) if isinstance(law, Composite) else _repeated(law, flat)

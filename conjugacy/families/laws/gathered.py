@@ -1,19 +1,18 @@
 """Batches whose members are picked from other batches."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats
-from conjugacy.families.law import Law
+from conjugacy.families.law import Delegating, Elements, Law
 from conjugacy.families.laws.derived import Composite, take
 from conjugacy.numerics.grouping import distinct_rows
 
 
-class Gathered(Law):
+class Gathered(Delegating):
     """The members of `base` at the flat positions `index`, each worked out once."""
 
     def __init__(self, base: Law, index: Array) -> None:
@@ -42,12 +41,11 @@ class Gathered(Law):
     def _shortest(self, prob: float) -> Array:
         return [self._gather(end) for end in self.base._shortest(prob)]
 
-    def _each(self, method: str, x: Array, event: Shape) -> Array:
-        """`event` is the shape of one result."""
+    def _apply(self, method: str, x: Array) -> Array:
         full = np.broadcast_shapes(x.shape, self.shape)
         batch = full[: len(full) - len(self.event_shape)]
         x, index = np.broadcast_to(x, full), np.broadcast_to(self.index, batch)
-        out = np.empty(batch + event)
+        out = np.empty(batch if method == "logpdf" else full)
         for position in np.unique(self.index):
             own = index == position
             codes, member = distinct_rows(values := x[own])
@@ -55,13 +53,7 @@ class Gathered(Law):
         return out[()]
 
     def logpdf(self, x: ArrayLike) -> Array:
-        return self._each("logpdf", self._as_value(x), ())
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._each("cdf", as_floats(x, "x"), self.event_shape)
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._each("ppf", as_floats(q, "q"), self.event_shape)
+        return self._apply("logpdf", self._as_value(x))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         index = np.broadcast_to(self.index, shape).ravel()
@@ -71,65 +63,15 @@ class Gathered(Law):
         return np.concatenate(draws or [[]])[places].reshape(shape + self.event_shape)
 
 
-class Elements(Law):
-    """The elements of a draw of `whole` at the flat positions `index`, with its CDFs."""
-
-    def __init__(self, whole: Law, index: Array) -> None:
-        self.whole, self.index, self.batch_shape = whole, np.asarray(index), np.shape(index)
-
-    def __repr__(self) -> str:
-        return f"Elements({self.whole}, index={abridged(self.index)})"
-
-    def __getitem__(self, index: Any) -> Any:
-        return Elements(self.whole, self.index[index])
-
-    def _pick(self, values: Array, index: Array) -> Array:
-        leading = np.shape(values)[: np.ndim(values) - len(self.whole.shape)]
-        return np.reshape(values, (*leading, -1))[..., index][()]
-
-    def mean(self) -> Array:
-        return self._pick(self.whole.mean(), self.index)
-
-    def var(self) -> Array:
-        return self._pick(self.whole.var(), self.index)
-
-    def _shortest(self, prob: float) -> Array:
-        return [self._pick(end, self.index) for end in self.whole._shortest(prob)]
-
-    def _each(self, method: str, argument: ArrayLike) -> Array:
-        x, index = np.broadcast_arrays(as_floats(argument, "x"), self.index)
-        out = np.empty(x.shape)
-        for position in np.unique(self.index):
-            values = x[index == position].reshape(-1, *[1] * len(self.whole.shape))
-            out[index == position] = self._pick(getattr(self.whole, method)(values), position)
-        return out[()]
-
-    def logpdf(self, x: ArrayLike) -> Array:
-        if not self.whole.event_shape:
-            return self._each("logpdf", x)
-        raise NotImplementedError(f"The elements of {self.whole} have no density of their own.")
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._each("cdf", x)
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._each("ppf", q)
-
-    def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        size = shape[: len(shape) - len(self.batch_shape)]
-        return self._pick(self.whole.sample(size, rng), self.index)
-
-
 def elements(law: Law, index: Array) -> Law:
     """The laws of a variable's elements at flat positions: named ones, where they have names."""
     if law.event_shape:
-        with suppress(NotImplementedError):
-            law = law.marginal()
-    named = (law.domains or isinstance(law, Composite | Patchwork)) and not law.event_shape
+        return law._elements(index)
+    named = law.domains or isinstance(law, Composite | Patchwork)
     return take(law, index) if named else Elements(law, index)
 
 
-class Patchwork(Law):
+class Patchwork(Delegating):
     """Elements of different kinds. `order` places the parts' members, end to end, in the batch."""
 
     def __init__(self, parts: Sequence[Law], order: Array) -> None:
@@ -142,7 +84,7 @@ class Patchwork(Law):
     def __getitem__(self, index: Any) -> Any:
         return patchwork(self.parts, self.order[index])
 
-    def _each(self, method: str, *argument: ArrayLike) -> Array:
+    def _apply(self, method: str, *argument: ArrayLike) -> Array:
         order, *values = np.broadcast_arrays(self.order, *(as_floats(a, "x") for a in argument))
         out = np.empty(order.shape)
         for part, start, stop in zip(self.parts, self._starts, self._starts[1:], strict=False):
@@ -151,22 +93,16 @@ class Patchwork(Law):
         return out
 
     def mean(self) -> Array:
-        return self._each("mean")
+        return self._apply("mean")
 
     def var(self) -> Array:
-        return self._each("var")
+        return self._apply("var")
 
     def _shortest(self, prob: float) -> Array:
         return np.concatenate([part._shortest(prob) for part in self.parts], axis=1)[:, self.order]
 
     def logpdf(self, x: ArrayLike) -> Array:
-        return self._each("logpdf", x)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._each("cdf", x)
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._each("ppf", q)
+        return self._apply("logpdf", x)
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         size = shape[: len(shape) - len(self.batch_shape)]

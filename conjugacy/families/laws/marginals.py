@@ -15,7 +15,20 @@ from conjugacy.families.support import NONNEGATIVE, POSITIVE, REAL, UNIT
 
 
 class Pareto(Law):
-    """Density proportional to x^(-α-1) for x ≥ m."""
+    """A power law, with density proportional to x^(-α-1) for x ≥ m.
+
+    Parameters
+    ----------
+    alpha : array
+        The index of the tail. Only moments of a lower order exist.
+    m : array
+        The least value.
+
+    Examples
+    --------
+    >>> cj.families.Pareto(2, 1).cdf(2)
+    0.75
+    """
 
     domains = MappingProxyType({"alpha": POSITIVE, "m": POSITIVE})
     alpha: Array
@@ -55,7 +68,20 @@ class Pareto(Law):
 
 
 class StudentT(Law):
-    """mu + sigma · t, where t has `nu` degrees of freedom."""
+    """Student's t distribution, moved and scaled.
+
+    Parameters
+    ----------
+    nu : array
+        The degrees of freedom.
+    mu, sigma : arrays
+        The location and the scale.
+
+    Examples
+    --------
+    >>> cj.families.StudentT(4, mu=1).var()
+    2.0
+    """
 
     domains = MappingProxyType({"nu": POSITIVE, "mu": REAL, "sigma": POSITIVE})
     nu: Array
@@ -94,7 +120,20 @@ class StudentT(Law):
 
 
 class GeneralizedGamma(Law):
-    """x > 0 such that x**power is Gamma(alpha, rate beta). The power may be negative."""
+    """A positive x of which a power is Gamma, as a scale is when its precision is Gamma.
+
+    Parameters
+    ----------
+    alpha, beta : arrays
+        The shape and the rate of x**power.
+    power : array
+        It may be negative, but not 0.
+
+    Examples
+    --------
+    >>> cj.families.GeneralizedGamma(1, 1, power=2).mean()
+    0.8862
+    """
 
     domains = MappingProxyType({"alpha": POSITIVE, "beta": POSITIVE, "power": REAL})
     alpha: Array

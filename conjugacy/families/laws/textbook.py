@@ -58,7 +58,7 @@ def _frozen(name: str, **parameters: Array) -> Any:
 
 
 def textbook_law(name: str, *parameters: Array) -> Law | None:
-    """None if the distribution is not among these."""
+    """Make the law of the PyMC distribution with this name, or None if it is not listed here."""
     if name in _OURS:
         return _OURS[name](*parameters)
     if name == "HalfStudentT":

@@ -39,7 +39,7 @@ def natural_bounds(family: Family, anchor: Array) -> tuple[Array, Array]:
     moves = list(product(reach, repeat=k)) if k <= 3 else np.kron(np.eye(k), np.c_[list(reach)])
     if isinstance(family, CustomFamily):
         signs = family.required_signs.copy()
-    for j in np.flatnonzero(signs == 0):
+    for j in np.flatnonzero(signs == 0).tolist():
 
         def inside(values: Array, others: Array = anchor, j: int = j) -> Array:
             return family.in_domain(np.where(np.arange(k) == j, values[:, None], others))

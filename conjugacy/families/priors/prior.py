@@ -13,7 +13,7 @@ from conjugacy.families.arrays import Array, Shape, abridged, as_floats, place_o
 from conjugacy.families.custom.member import by_element
 from conjugacy.families.custom.terms import Vectorized
 from conjugacy.families.family import as_family
-from conjugacy.families.law import Law, require_within
+from conjugacy.families.law import Delegating, Law, require_within
 from conjugacy.families.priors.equivalents import equivalent_of
 from conjugacy.families.priors.integral import PriorIntegral, flat_mode, log_kernel
 from conjugacy.families.priors.predictive import Predictive
@@ -30,15 +30,34 @@ def vectorized_base(log_base: Any, k: int) -> Vectorized:
     return function
 
 
-class ConjugateLaw(Law):
-    """A batch of conjugate priors, or posteriors, on the natural parameters η: event shape (k,).
+class ConjugateLaw(Delegating):
+    """A batch of conjugate priors, or posteriors, on a family's natural parameters η.
 
-    λ₂ acts as a number of earlier rows, and λ₁ (..., k) as the sum of their statistics. `log_base`
-    is log h₀, a function of η; by default h₀ = 1. The density is with respect to η, so for a
-    Bernoulli it is Beta(λ₁, λ₂ - λ₁) on p. An improper λ raises `ImproperError`.
+    The density is proportional to h₀(η) exp(λ₁ · η - λ₂ a(η)), and its event shape is (k,). It is
+    with respect to η, so for a Bernoulli it is Beta(λ₁, λ₂ - λ₁) on p.
 
     Results are in closed form where there is a named equivalent. Otherwise they come from
-    quadrature, for each λ in turn and for k up to 3; `error` states its accuracy.
+    quadrature, for each λ in turn and for k up to 3, and `error` states its accuracy.
+
+    Parameters
+    ----------
+    family : Family or built-in class
+    lambda1 : array of shape (..., k)
+        It acts as the sum of the statistics of some earlier rows.
+    lambda2 : array of shape (...)
+        It acts as the number of those rows.
+    log_base : function, optional
+        The logarithm of h₀, as a function of η. By default h₀ is 1.
+
+    Raises
+    ------
+    ImproperError
+        If a prior has infinite mass.
+
+    Examples
+    --------
+    >>> cj.families.ConjugateLaw(cj.families.Bernoulli, 2, 5).ordinary
+    {'p': Beta(alpha=2, beta=3)}
     """
 
     @quiet
@@ -98,7 +117,22 @@ class ConjugateLaw(Law):
     def is_proper(
         cls, family: Any, lambda1: ArrayLike, lambda2: ArrayLike, log_base: Any = None
     ) -> bool:
-        """Whether every prior of the batch has finite mass."""
+        """Test whether every prior of a batch has finite mass.
+
+        Parameters
+        ----------
+        family, lambda1, lambda2, log_base
+            As for the class.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw.is_proper(cj.families.Bernoulli, 6, 5)
+        False
+        """
         try:
             cls(family, lambda1, lambda2, log_base)
         except ImproperError:
@@ -172,18 +206,60 @@ class ConjugateLaw(Law):
     # Bayes' rule.
 
     def update(self, data: Any, weights: Any = None, groups: Any = None) -> Self:
-        """The posterior, λ₁ + Σ t(x) and λ₂ + N. The arguments are those of `Family.fit`."""
+        """Apply Bayes' rule, which adds Σ t(x) to λ₁ and the number of rows to λ₂.
+
+        Parameters
+        ----------
+        data, weights, groups
+            As for `Family.fit`.
+
+        Returns
+        -------
+        ConjugateLaw
+            The posterior.
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw(cj.families.Poisson, 2, 1).update([3, 4])
+        ConjugateLaw(Poisson, lambda1=[9], lambda2=3)
+        """
         rows = self.family.summarize(data, weights, groups)
         lambda1, lambda2 = self.lambda1 + rows.total, self.lambda2 + rows.count
         return type(self)(self.family, lambda1, lambda2, self.log_base)
 
     def log_evidence(self, data: Any, weights: Any = None, groups: Any = None) -> Array:
-        """log ∫ p(data | η) p(η) dη."""
+        """Compute the log marginal likelihood of rows, log ∫ p(data | η) p(η) dη.
+
+        Parameters
+        ----------
+        data, weights, groups
+            As for `Family.fit`.
+
+        Returns
+        -------
+        array of the posterior's batch shape
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw(cj.families.Bernoulli, 1, 2).log_evidence([1, 0])
+        -1.7918
+        """
         rows = self.family.summarize(data, weights, groups)
         return self.update(rows).log_normalizer() - self.log_normalizer() + rows.log_base
 
     def predictive(self) -> Law:
-        """The law of one new x."""
+        """Give the law of one new x, with η integrated out.
+
+        Returns
+        -------
+        Law
+            A named law where there is one, and otherwise a numerical one.
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw(cj.families.Poisson, 2, 1).predictive()
+        NegativeBinomial(n=2, p=0.5)
+        """
         return (self._named and self._named.predictive()) or Predictive(self)
 
     @quiet
@@ -204,12 +280,37 @@ class ConjugateLaw(Law):
     # The law of η.
 
     def log_kernel(self, eta: ArrayLike) -> Array:
-        """The unnormalised log density, which every k has: -inf outside the natural domain."""
+        """Compute the unnormalised log density, which needs no quadrature and so has no limit on k.
+
+        Parameters
+        ----------
+        eta : array of shape (..., k)
+
+        Returns
+        -------
+        array of shape (...), broadcast with the batch
+            It is -inf outside the natural domain.
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw(cj.families.Poisson, 2, 3).log_kernel(0)
+        -3.0
+        """
         log_h0 = self.log_base and self._log_h0
         return log_kernel(self.family, self.lambda1, self.lambda2, self.family.as_flat(eta), log_h0)
 
     def log_normalizer(self) -> Array:
-        """The logarithm of the kernel's integral: batch."""
+        """Compute the logarithm of the kernel's integral over η.
+
+        Returns
+        -------
+        array of the batch shape
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw(cj.families.Poisson, 3, 1).log_normalizer()
+        array(0.6931)
+        """
         if self._named is not None:
             return self._named.log_normalizer()
         return self._each(lambda integral: integral.rule().log_total[0])
@@ -232,7 +333,23 @@ class ConjugateLaw(Law):
         return self.log_kernel(x) - self.log_normalizer() + np.where(missing, np.nan, 0.0)
 
     def expect(self, function: Callable[[Array], Array]) -> Array:
-        """E function(η) by quadrature, for a smooth function from (n, k) to (n, ...)."""
+        """Compute E function(η) by quadrature.
+
+        Parameters
+        ----------
+        function : callable
+            A smooth function from (n, k) to (n, ...).
+
+        Returns
+        -------
+        array of shape batch + (...)
+            It is infinite or NaN where the integral seems to diverge.
+
+        Examples
+        --------
+        >>> cj.families.ConjugateLaw(cj.families.Poisson, 3, 2).expect(np.exp)
+        array([1.5])
+        """
         return self._each(lambda integral: integral.expect(function))
 
     def mean(self) -> Array:
@@ -246,7 +363,7 @@ class ConjugateLaw(Law):
         return self._each(variance) if self._named is None else self._named.moments()[1]
 
     @quiet
-    def _marginal_values(self, method: str, argument: Array) -> Array:
+    def _apply(self, method: str, argument: Array) -> Array:
         if self._named is not None:
             closed = getattr(self._named, method)(argument)
             if closed is not None:
@@ -256,12 +373,6 @@ class ConjugateLaw(Law):
             return partial(getattr(self.integral(index[:-1]), method), index[-1])
 
         return by_element(function_of, argument, self.shape)
-
-    def cdf(self, x: ArrayLike) -> Array:
-        return self._marginal_values("cdf", as_floats(x, "x"))
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self._marginal_values("ppf", as_floats(q, "q"))
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         if self._named is not None:

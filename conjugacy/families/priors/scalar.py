@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conjugacy.families.arrays import Array, Shape, abridged, as_floats
-from conjugacy.families.law import Law
+from conjugacy.families.law import Delegating
 from conjugacy.families.priors.prior import ConjugateLaw
 
 _SHARED = ("family", "lambda2", "ordinary", "error", "predictive", "log_normalizer", "expect")
@@ -16,8 +16,12 @@ def _column(values: ArrayLike) -> Array:
     return as_floats(values, "x")[..., None]
 
 
-class ScalarConjugateLaw(Law):
-    """`vector` is the same law with an event axis of length 1, and shares its other members."""
+class ScalarConjugateLaw(Delegating):
+    """A `ConjugateLaw` of one statistic, without its event axis of length 1.
+
+    The attribute `vector` is the law with that axis. Its `family`, `lambda2`, `ordinary`, `error`,
+    `predictive`, `log_normalizer` and `expect` can be read here too.
+    """
 
     def __init__(self, vector: ConjugateLaw) -> None:
         self.vector, self.batch_shape = vector, vector.batch_shape
@@ -48,11 +52,8 @@ class ScalarConjugateLaw(Law):
     def logpdf(self, x: ArrayLike) -> Array:
         return self.vector.logpdf(_column(x))
 
-    def cdf(self, x: ArrayLike) -> Array:
-        return self.vector.cdf(_column(x))[..., 0][()]
-
-    def ppf(self, q: ArrayLike) -> Array:
-        return self.vector.ppf(_column(q))[..., 0][()]
+    def _apply(self, method: str, argument: Array) -> Array:
+        return self.vector._apply(method, argument[..., None])[..., 0][()]
 
     def _draw(self, shape: Shape, rng: np.random.Generator) -> Array:
         return self.vector._draw(shape, rng)[..., 0]
