@@ -31,7 +31,7 @@ _HOMES = {
     "memberships": "inference.mixture_rows",
     "predictive_logpdf": "inference.mixture_rows",
     "summarize": "streams.summarizing",
-    "load": "streams.storage",
+    "load": "streams.statistics",
     "Statistics": "streams.statistics",
     "NotSummarizableError": "streams.reducer",
     "marginalize": "routes.reduction",

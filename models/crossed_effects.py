@@ -1,6 +1,7 @@
 """Six samples of penicillin, each assayed on the same 24 plates.
 
-yᵢ ~ Normal(μ + u[plateᵢ] + v[sampleᵢ], σ²),  u ~ Normal(0, σᵤ²),  v ~ Normal(0, σᵥ²)
+yᵢ ~ Normal(μ + u[plateᵢ] + v[sampleᵢ], σ²),  u ~ Normal(0, σᵤ²),  v ~ Normal(0, σᵥ²),
+μ ~ Normal(0, (50 scale)²),  σ, σᵤ, σᵥ ~ HalfNormal(scale)
 
 Given the three scales, μ, u and v are jointly Normal, so the scales alone are sampled.
 """

@@ -1,6 +1,6 @@
 """The effect of coaching in eight schools, each measured with a known error.
 
-μ ~ Normal(0, 5²),  τ ~ HalfCauchy(5),  θⱼ ~ Normal(μ, τ²),  yⱼ ~ Normal(θⱼ, seⱼ²)
+μ ~ Normal(0, scale²),  τ ~ HalfCauchy(scale),  θⱼ ~ Normal(μ, τ²),  yⱼ ~ Normal(θⱼ, seⱼ²)
 
 Given τ the rest is jointly Normal, so τ alone is sampled. Writing θ = μ + τz is for NUTS's sake.
 """

@@ -1,6 +1,7 @@
 """Three simulated clusters in the plane, with their covariances given.
 
-π ~ Dirichlet(α),  μₖ ~ Normal(0, s²I),  zᵢ ~ Categorical(π),  xᵢ ~ Normal(μ[zᵢ], Σ[zᵢ])
+π ~ Dirichlet(α),  μₖ ~ Normal(0, s²I),  zᵢ ~ Categorical(π),  xᵢ ~ Normal(μ[zᵢ], Σ[zᵢ]),
+with Σ = [[1, 0.6], [0.6, 1]], [[1.5, −0.5], [−0.5, 0.6]] and [[0.3, 0], [0, 1.2]]
 ⟹  π | z ~ Dirichlet(α + n),
     μₖ | z, x ~ Normal(Λₖ⁻¹ Σₖ⁻¹ Σᵢ₌ₖ xᵢ, Λₖ⁻¹),  where Λₖ = I/s² + nₖ Σₖ⁻¹
 

@@ -5,9 +5,11 @@
     σ² | y ~ InverseGamma(α + n/2, β + (yᵀy − ŵᵀΛŵ)/2)
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 import pymc as pm
-from pandas.api.types import is_numeric_dtype
+from conjugacy.models._columns import numeric_columns
 
 from conjugacy.cli import run_script
 
@@ -16,11 +18,13 @@ COLUMNS = {"y": "stack_loss"}
 
 
 def build(
-    data: pd.DataFrame, kappa: float = 0.001, alpha: float = 1.0, beta: float = 1.0
+    data: pd.DataFrame,
+    kappa: float = 0.001,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    predictors: str | Sequence[str] | None = None,
 ) -> pm.Model:
-    predictors = [name for name in data if name != "y" and is_numeric_dtype(data[name])]
-    if not predictors:
-        raise ValueError("there is no numeric column beside y to be a predictor")
+    predictors = numeric_columns(data, predictors, "predictors", but=["y"])
     with pm.Model(coords={"predictor": predictors}) as model:
         x = pm.Data("X", data[predictors].to_numpy(float), dims=("row", "predictor"))
         y = pm.Data("y", data["y"].to_numpy(float), dims="row")

@@ -11,9 +11,10 @@ from conjugacy.cli import run_script
 
 DATA = "data/morley.csv"
 COLUMNS = {"y": "speed"}
+SETTINGS = {"sigma": 80.0}  # of his measurements; other data have their own
 
 
-def build(data: pd.DataFrame, sigma: float = 80.0, m: float = 0.0, s: float = 1000.0) -> pm.Model:
+def build(data: pd.DataFrame, sigma: float, m: float = 0.0, s: float = 1000.0) -> pm.Model:
     with pm.Model() as model:
         y = pm.Data("y", data["y"].astype(float))
         mu = pm.Normal("mu", m, s)

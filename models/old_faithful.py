@@ -1,6 +1,7 @@
 """Old Faithful's short and long eruptions: a mixture with unknown covariances.
 
-π ~ Dirichlet(α),  μₖ ~ Normal(m, s²),  Λₖ ~ Wishart(ν, V),  xᵢ ~ Σₖ πₖ Normal(μₖ, Λₖ⁻¹)
+π ~ Dirichlet(α),  μₖ ~ Normal(m, s²),  Λₖ ~ Wishart(ν, V),  xᵢ ~ Σₖ πₖ Normal(μₖ, Λₖ⁻¹),
+with m = (3.5, 70), s = (2, 28), ν = 4 and V = diag(1, 1/196), which suit a geyser's minutes
 
 The components are exchangeable, so the draws come back in one consistent labelling.
 """

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conjugacy.algebra.compression import compress, group_codes
+from conjugacy.algebra.compression import compress
 from conjugacy.algebra.forms import Form, Term, positions
 from conjugacy.errors import InvalidInputError
+from conjugacy.numerics.grouping import group_codes
 
 
 def stack_ids(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -23,7 +24,7 @@ def stack_ids(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct monomials among (m, r), and which of them each one is."""
+    """Return the distinct monomials among (m, r), and which of them each one is."""
     ids = np.sort(ids, axis=1)
     codes, member = group_codes(ids.T, len(ids))
     return ids[member], codes
@@ -38,7 +39,7 @@ class Linear:
 
     @classmethod
     def of(cls, form: Form, repeats: float = 1) -> "Linear":
-        """The sum of a form's elements, each counted `repeats` times."""
+        """Sum a form's elements, each counted `repeats` times."""
         return cls.total([cls._of_term(term, form.size, repeats) for term in form.terms])
 
     @classmethod
@@ -117,7 +118,7 @@ class Squares:
         )
 
     def _padded(self, widths: np.ndarray, degree: int, weight_degree: int) -> "Squares":
-        """With `widths` slots for each component. A chunk of one row may have had fewer."""
+        """Give each component `widths` slots. A chunk of one row may have had fewer."""
         own = np.bincount(self.component, minlength=len(widths))
         shift = np.cumsum(widths - own) - (widths - own)
         slots, count = np.arange(len(self.component)) + shift[self.component], len(self.matrix)
@@ -171,7 +172,7 @@ class Floors:
 
 @dataclass(frozen=True)
 class FactorStatistics:
-    """All that one factor's rows say. `sizes` are those of its atoms, and fix the ids' meaning."""
+    """The log density of one factor's rows. The `sizes` of its atoms fix the ids' meaning."""
 
     sizes: tuple[int, ...]
     rows: int
@@ -189,3 +190,22 @@ class FactorStatistics:
             tuple(a + b for a, b in zip(self.squares, other.squares, strict=True)),
             Floors.total([self.floors, other.floors]),
         )
+
+    def rearranged(
+        self, sizes: tuple[int, ...], new_ids: np.ndarray, new_matrices: Sequence[np.ndarray]
+    ) -> "FactorStatistics | None":
+        """Move each id, and each square's matrices, to new places among atoms of other sizes.
+
+        An id that has no new place is given as -1. The result is None if such an id is in use.
+        """
+        if len(new_matrices) != len(self.squares):
+            return None
+        linear, floors = self.linear.relabel(new_ids), self.floors.relabel(new_ids)
+        squares = tuple(
+            replace(part.relabel(new_ids), matrix=places[part.matrix])
+            for part, places in zip(self.squares, new_matrices, strict=True)
+        )
+        used = [linear.ids, floors.ids, *(ids for s in squares for ids in (s.ids, s.weight))]
+        if any((ids < 0).any() for ids in used):
+            return None
+        return FactorStatistics(sizes, self.rows, Linear.total([linear]), squares, floors)

@@ -1,4 +1,4 @@
-"""What the command accepts."""
+"""Define the arguments that the command accepts."""
 
 import argparse
 import ast
@@ -49,7 +49,7 @@ def _add_model(command: argparse.ArgumentParser, many_files: bool) -> None:
         action="extend",
         nargs="+" if many_files else 1,
         default=[],
-        help="CSV, Parquet, a quoted glob or saved statistics; may be repeated "
+        help="CSV, Excel, Parquet, a quoted glob or saved statistics; may be repeated "
         "(default: the script's DATA)",
     )
     add(
@@ -67,6 +67,9 @@ def _add_model(command: argparse.ArgumentParser, many_files: bool) -> None:
         default=[],
         help="a keyword argument of build, such as a prior's parameter",
     )
+    add("--encoding", metavar="NAME", default="utf-8", help="of text files (default: utf-8)")
+    add("--decimal", metavar="MARK", help="'.' or ',', where a column's cells do not show it")
+    add("--new-rows", action="store_true", help="count files that resemble rows already counted")
     add("--like", metavar="FILE", help="for statistics: rows to build the model on")
     add("--json", action="store_true", help="print one JSON object, and nothing else")
     add("--traceback", action="store_true", help="show the Python traceback of an error")
@@ -81,6 +84,7 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Make the parser of every subcommand."""
     parser = argparse.ArgumentParser(
         prog="conjugacy",
         description="Exact posteriors of PyMC models, and a check of any sampler's draws.",

@@ -20,29 +20,53 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.inference.explanation import explain
 from conjugacy.log import log
 from conjugacy.routes.trees import Labels
-from conjugacy.streams.storage import is_saved
+from conjugacy.streams.archives import is_saved, lock_for, require_replaceable
+from conjugacy.streams.summarizing import summarize
+from conjugacy.tables.chunks import shown
+from conjugacy.tables.frames import FileFrame
 
 DPI = 130
 
 
 class Job:
-    """What every subcommand works with."""
+    """The script, files and console that every subcommand works with."""
 
     def __init__(self, script: Script, arguments: Namespace, console: Console) -> None:
         self.script, self.arguments, self.console = script, arguments, console
         self.sources = Sources(script, arguments)
 
     def open(self) -> Problem:
-        """A folder that cannot be made is found before any long work."""
+        """Build the model, and make the output's folder before any long work."""
         problem = self.sources.problem()
         if (folder := getattr(self.arguments, "out", None)) is not None:
             folder.mkdir(parents=True, exist_ok=True)
         rows = "" if problem.rows is None else f": {problem.rows:,} rows from {self.sources}"
         self.console.say(f"{self.script.name}{rows}\n")
         self.console.document |= {"model": self.script.name, "rows": problem.rows}
+        self.state_assumptions(problem.frame)
         return problem
 
+    def state_assumptions(self, frame: FileFrame | None) -> None:
+        """Say what a bundled model, which was written for other data, makes of a user's."""
+        if not self.script.is_bundled or self.script.on_example:
+            return
+        settings = self.script.settings()
+        self.console.document |= {"assumptions": self.script.assumptions(), "settings": settings}
+        if frame is not None:
+            headers = {name: reading.header for name, reading in frame.readings.items()}
+            used = {name: headers[name] for name in frame.used}
+            unused = [header for name, header in headers.items() if name not in used]
+            self.console.document |= {"columns": used, "unused_columns": unused}
+            pairs = (n if n == header else f"{n} = {header!r}" for n, header in used.items())
+            self.console.say(f"Columns:  {', '.join(pairs)}")
+            if unused:
+                self.console.say(f"Not used: {shown(unused)}")
+        self.console.say(f"Model:    {self.script.assumptions()}")
+        given = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+        self.console.say(f"Settings: {given} (change them with --set)\n" if given else "")
+
     def solve(self, problem: Problem) -> Solution:
+        """Find the posterior, and say how it was found."""
         solution = Solution(problem.model, problem.statistics, self.arguments)
         self.console.document = {
             "posterior": _plain(solution.moments),
@@ -58,16 +82,18 @@ class Job:
         return solution
 
     def compare(self, problem: Problem, columns: Mapping[str, Mapping[str, Moments]]) -> None:
+        """Print moments side by side."""
         self.console.say(f"\n{moments_table(columns, problem.labels)}")
 
     def judge(self, draws: xr.DataTree, problem: Problem) -> Report:
+        """Check some draws against the exact answer, and print the report."""
         report = check(draws, problem.model, data=problem.statistics)
         self.console.say(report)
         self.console.document["check"] = report.to_dict()
         return report
 
     def save(self, figures: Mapping[str, Any], draws: Mapping[str, xr.DataTree]) -> None:
-        """As MODEL_NAME.png and MODEL_NAME.nc, so that models can share a folder."""
+        """Save MODEL_NAME.png and MODEL_NAME.nc, so that models can share a folder."""
         stem, paths = self.arguments.out / self.script.name, []
         for name, figure in figures.items():
             paths.append(f"{stem}_{name}.png")
@@ -80,7 +106,7 @@ class Job:
 
 
 def _axis_labels(labels: Labels, names: list[str]) -> dict[str, list[list[str] | None]]:
-    """For each variable that has dims, the labels along each axis."""
+    """List the labels along each axis of each variable that has dims."""
     return {
         name: [list(map(str, labels.coords.get(dim, ()))) or None for dim in labels.dims[name]]
         for name in names
@@ -93,6 +119,7 @@ def _plain(moments: Mapping[str, Moments]) -> dict[str, Any]:
 
 
 def print_posterior(job: Job) -> Status:
+    """Do `conjugacy posterior`."""
     solution = job.solve(problem := job.open())
     if solution.closed_form is None:
         job.compare(problem, {"posterior": solution.moments})
@@ -102,6 +129,7 @@ def print_posterior(job: Job) -> Status:
 
 
 def run_beside_nuts(job: Job) -> Status:
+    """Do `conjugacy run`."""
     if job.sources.saved:
         warnings.warn("NUTS needs rows, so with saved statistics there is no check.", stacklevel=1)
         return print_posterior(job)
@@ -122,6 +150,7 @@ def run_beside_nuts(job: Job) -> Status:
 
 
 def print_plan(job: Job) -> Status:
+    """Do `conjugacy explain`."""
     problem = job.open()
     plan = explain(problem.model, data=problem.statistics)
     job.console.say(plan)
@@ -133,6 +162,7 @@ def print_plan(job: Job) -> Status:
 
 
 def check_draws(job: Job) -> Status:
+    """Do `conjugacy check`."""
     draws = _read_draws(job.arguments.draws_file)
     report = job.judge(draws, job.open())
     if job.arguments.out is not None:
@@ -152,17 +182,20 @@ def _read_draws(path: Path) -> xr.DataTree:
 
 
 def save_statistics(job: Job) -> Status:
+    """Do `conjugacy summarize`."""
     out, add = job.arguments.out.expanduser(), job.arguments.add
     if not out.parent.is_dir():
         raise InvalidInputError(f"There is no folder {str(out.parent)!r} to save {out.name} in.")
-    if out.exists() and not is_saved(out):
-        raise InvalidInputError(f"{out} is no file of saved statistics, and is left as it is.")
-    if out.exists() and not (add or job.arguments.replace):
-        raise InvalidInputError(f"{out} exists. Give --add to add to it, or --replace.")
-    earlier = [out] if add and out.exists() else []
-    statistics = job.sources.summarized([*earlier, *job.sources.saved]).statistics
-    assert statistics is not None
-    statistics.save(out)
+    require_replaceable(out)
+    with lock_for(out):  # another command may be adding to the same file
+        if is_saved(out) and not (add or job.arguments.replace):
+            raise InvalidInputError(f"{out} exists. Give --add to add to it, or --replace.")
+        earlier = [out] if add and is_saved(out) else []
+        statistics, frame = job.sources.summarized([*earlier, *job.sources.saved])
+        if not job.sources.tables:  # no rows have shown that these are the script's statistics
+            summarize(job.sources.model_for(statistics), statistics)
+        statistics.save(out)
+    job.state_assumptions(frame)
     job.console.say(f"{out} holds {statistics}")
     job.console.document |= {
         "saved": [str(out)],
@@ -182,6 +215,7 @@ COMMANDS = {
 
 
 def perform(script: Script, arguments: Namespace, console: Console) -> Status:
+    """Run the subcommand that the arguments name."""
     job = Job(script, arguments, console)
     level = log.level
     log.setLevel(logging.WARNING)  # the method is part of the result here

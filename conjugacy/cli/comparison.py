@@ -1,4 +1,4 @@
-"""Posterior moments as a table, alone or side by side."""
+"""Print posterior moments as a table, alone or side by side."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -12,7 +12,7 @@ from conjugacy.routes.trees import Labels
 
 
 def moments_table(columns: Mapping[str, Mapping[str, Moments]], labels: Labels) -> str:
-    """A row an element, and a mean and an sd for each source in `columns`."""
+    """Make a table with a row for each element, and each source's mean and sd as columns."""
     header = ["variable", *(f"{source} {part}" for source in columns for part in ("mean", "sd"))]
     rows = []
     for name, first in next(iter(columns.values())).items():

@@ -1,4 +1,4 @@
-"""From arguments to an exit code: every error ends here as one message."""
+"""Turn arguments into an exit code. Every error ends here as one message."""
 
 import argparse
 import io
@@ -7,23 +7,39 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from conjugacy.cli.arguments import make_parser
-from conjugacy.cli.console import Console, console_for
+from conjugacy.cli.console import Console, console_for, printable
 from conjugacy.cli.scripts import Script, describe_bundled
 from conjugacy.cli.status import Status
 from conjugacy.errors import ConjugacyError, InvalidInputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command on `argv`, by default the process's own, and return its exit code."""
+    """Run the `conjugacy` command.
+
+    Parameters
+    ----------
+    argv : sequence of str, optional
+        Its arguments. By default, the process's own.
+
+    Returns
+    -------
+    int
+        The exit code, which `conjugacy --help` explains.
+
+    Examples
+    --------
+    >>> main(["posterior", "beta_bernoulli", "--json"])  # doctest: +SKIP
+    """
     arguments = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(), console_for(arguments.json) as console:
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, set())
             status = _dispatch(arguments, console)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -36,12 +52,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.traceback:
             traceback.print_exception(error)
         message, status = _account(error)
-        print(f"conjugacy: error: {message}", file=sys.stderr)
+        print(f"conjugacy: error: {printable(message)}", file=sys.stderr)
     return status
 
 
 def run_script(path: str) -> NoReturn:
-    """`conjugacy run` on a script, with the process's arguments: for its `__main__` block."""
+    """Do `conjugacy run` on a script with the process's arguments, and exit.
+
+    Parameters
+    ----------
+    path : str
+        The script, which defines `build(data)`.
+
+    Examples
+    --------
+    >>> if __name__ == "__main__":  # doctest: +SKIP
+    ...     run_script(__file__)
+    """
     raise SystemExit(main(["run", path, *sys.argv[1:]]))
 
 
@@ -55,8 +82,11 @@ def _dispatch(arguments: argparse.Namespace, console: Console) -> Status:
     return perform(script, arguments, console)
 
 
-def _show_warning(message: Any, *where: Any, **more: Any) -> None:
-    print(f"conjugacy: warning: {message}", file=sys.stderr)
+def _show_warning(shown: set[str], message: Any, *where: Any, **more: Any) -> None:
+    """Print a warning once, though `build` is called several times."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"conjugacy: warning: {printable(message)}", file=sys.stderr)
 
 
 def _account(error: Exception) -> tuple[str, Status]:

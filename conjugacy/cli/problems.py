@@ -1,14 +1,13 @@
-"""A script and files as a model: built on the rows, or beside statistics that stand for them."""
+"""Make a model of a script and files: on the rows, or beside statistics that stand for them."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -19,31 +18,34 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.routes.progress import PATIENCE
 from conjugacy.routes.trees import Labels
-from conjugacy.streams.building import summarize_files
-from conjugacy.streams.statistics import Statistics
-from conjugacy.streams.storage import is_saved, load
-from conjugacy.streams.summarizing import summarize
-from conjugacy.tables import expand, normalise, parse_renames, read_frame
+from conjugacy.streams.archives import is_saved
+from conjugacy.streams.building import Builder, summarize_files
+from conjugacy.streams.labelling import build_with_labels
+from conjugacy.streams.statistics import Statistics, load
+from conjugacy.tables import TextOptions, expand, normalise, parse_renames, read_frame
+from conjugacy.tables.frames import FileFrame, first_chunks
 
 SHOWN_FILES = 3
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`statistics`, if there are any, replace the model's rows, and then `frame` is None."""
+    """A model, with the frame that it was built on or the statistics that replace its rows."""
 
     model: Any
-    frame: pd.DataFrame | None = None
+    frame: FileFrame | None = None
     statistics: Statistics | None = None
 
     @property
     def rows(self) -> int | None:
+        """The number of rows, or None if the script brings its own."""
         if self.statistics is not None:
             return self.statistics.rows
         return None if self.frame is None else len(self.frame)
 
     @property
     def labels(self) -> Labels:
+        """The model's dims and coords."""
         return Labels.of(Binding(ModelGraph(self.model)), with_rows=False)
 
 
@@ -51,12 +53,10 @@ class Sources:
     """The files that the arguments name: `tables` of rows, and `saved` statistics."""
 
     def __init__(self, script: Script, arguments: argparse.Namespace) -> None:
-        self.script, self.like = script, arguments.like
-        patterns, given = arguments.data, parse_renames(arguments.column)
-        self.renames = {name: name for name in script.columns} | given
-        if not patterns and script.example is not None:
-            patterns, self.renames = [script.example], script.columns | given
-        self.files = [file for pattern in patterns for file in expand(pattern)]
+        self.script, self.arguments = script, arguments
+        self.files = expand(arguments.data or ([script.example] if script.example else []))
+        if script.example and script.example.is_file() and len(self.files) == 1:
+            script.on_example = self.files[0].samefile(script.example)
         resolved = [file.resolve() for file in self.files]
         if len(set(resolved)) < len(resolved):
             twice = next(file for file in resolved if resolved.count(file) > 1)
@@ -68,17 +68,27 @@ class Sources:
         names, more = [file.name for file in self.files], len(self.files) - SHOWN_FILES
         return ", ".join(names[:SHOWN_FILES]) + f" and {more:,} more" * (more > 0)
 
-    def build(self, frame: pd.DataFrame) -> Any:
-        """A renamed column loses its old name, lest a script that reads all take it twice."""
-        kept = set(map(normalise, self.renames))
-        for header in set(map(normalise, self.renames.values())) - kept:
-            if header in frame:
-                del frame[header]
-        return self.script.build(frame)
+    @cached_property
+    def builder(self) -> Builder:
+        """The script's COLUMNS hold for any file that has the HEADER and not the NAME."""
+        script, given = self.script, parse_renames(self.arguments.column)
+        options = TextOptions(self.arguments.encoding, self.arguments.decimal)
+        expected = [*script.keys, *script.columns.values(), *given.values()]
+        renames = {}
+        if script.columns:
+            first = first_chunks(self.arguments.like or self.tables, expected, 1, options)
+            headers = {normalise(header) for chunk in first for header in chunk.headers}
+            renames = {
+                name: header
+                for name, header in script.columns.items()
+                if normalise(header) in headers - set(map(normalise, given.values()))
+                and (script.on_example or normalise(name) not in headers)
+            }
+        return Builder(script.build, renames | given, expected, options)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """The library names a variable and a value. Add the file that they came from."""
+        """Add the files' names to an error in which the library names only a variable."""
         try:
             yield
         except InvalidInputError as error:
@@ -89,12 +99,12 @@ class Sources:
             raise
 
     def problem(self) -> Problem:
-        """With all the rows in memory, unless some are saved statistics."""
+        """Build the model with all the rows in memory, unless some are saved statistics."""
         if self.saved:
-            return self.summarized(self.saved)
+            statistics, _ = self.summarized(self.saved)
+            return Problem(self.model_for(statistics), statistics=statistics)
         if self.tables:
-            frame = read_frame(self.tables, self.renames)
-            return Problem(self.build(frame), frame)
+            return Problem(*self._build_on(self.tables))
         try:
             return Problem(self.script.build(None))
         except InvalidInputError as error:
@@ -103,53 +113,53 @@ class Sources:
             )
             raise
 
-    def summarized(self, saved: list[Path]) -> Problem:
-        """The sum of those files and of the tables, which are streamed."""
+    def summarized(self, saved: Sequence[Path]) -> tuple[Statistics, FileFrame | None]:
+        """Add the tables, which are streamed, to saved statistics. Return their first rows too."""
         if not saved and not self.tables:
             raise InvalidInputError("There is nothing to summarise: give --data FILE.")
         parts = [load(file) for file in saved]
-        if not self.tables:
-            return self._beside(sum(parts[1:], parts[0]))
+        if self.arguments.new_rows:
+            parts = [
+                part.vouched() if f in self.saved else part
+                for f, part in zip(saved, parts, strict=True)
+            ]
+        earlier = sum(parts[1:], parts[0]) if parts else None
+        like = self.arguments.like if self.tables else None
+        if not (sample := self.builder.sample(expand(like or self.tables))):
+            if earlier is None or like:
+                raise InvalidInputError(
+                    f"{like or self} has a header and no rows, so there are none to build the "
+                    "model on. Give --like FILE, with rows of the same kind."
+                )
+            return earlier, None
         with _counting_rows() as advance:
-            if self.like is not None:
-                model = summarize_files(self.build, self.like, self.renames)[0]
-                new = self._summarize_for(model, None, advance)
-            else:
-                model, new = summarize_files(self.build, self.tables, self.renames, advance)
-            ours, theirs = _labels(new), _labels(parts[0] if parts else new)
-            moved = [ours[column] != theirs[column] for column in ours.keys() & theirs.keys()]
-            if any(moved):
-                # The new rows lack some groups, so their own model numbers the rest differently.
-                # A column whose labels moved with the rows holds labels, and not positions.
-                model = self._beside(parts[0]).model
-                new = self._summarize_for(model, all(moved) or None, advance)
-        return Problem(model, statistics=sum(parts, new))
+            frame, new = summarize_files(
+                self.builder,
+                self.tables,
+                sample,
+                saved=earlier,
+                progress=advance,
+                new_rows=self.arguments.new_rows,
+            )
+        return (new if earlier is None else earlier + new), frame
 
-    def _summarize_for(
-        self, model: Any, labels: bool | None, progress: Callable[[int], None]
-    ) -> Statistics:
-        columns = {name: old for name, old in self.renames.items() if name in model.named_vars}
-        return summarize(model, self.tables, columns=columns, labels=labels, progress=progress)
+    def model_for(self, statistics: Statistics) -> Any:
+        """Build the model that some statistics are for, on the rows of --like or on stand-ins."""
+        if self.arguments.like is not None:
+            return self._build_on(expand(self.arguments.like))[0]
+        return build_without_rows(self.script, statistics)
 
-    def _beside(self, statistics: Statistics) -> Problem:
-        if self.like is not None:
-            return Problem(self.build(read_frame(self.like, self.renames)), statistics=statistics)
-        return Problem(build_without_rows(self.script, statistics), statistics=statistics)
-
-
-def _labels(statistics: Statistics) -> dict[str, list[str]]:
-    """Of each group column that has them."""
-    return {
-        column: summary.recipe["labels"][group["dim"]]
-        for summary in statistics.summaries.values()
-        for column, group in summary.recipe["groups"].items()
-        if group["dim"] in summary.recipe["labels"]
-    }
+    def _build_on(self, paths: Sequence[Path]) -> tuple[Any, FileFrame]:
+        builder = self.builder
+        frame = read_frame(
+            paths, builder.renames, expected=builder.expected, options=builder.options
+        )
+        return build_with_labels(builder.build, frame)
 
 
 @contextmanager
 def _counting_rows() -> Iterator[Callable[[int], None]]:
-    """A file's length is not known, so this counts. After a long read the count stays shown."""
+    """Count rows, since a file's length is not known. After a long read the count stays shown."""
     columns = SpinnerColumn(), "{task.completed:,.0f} rows read", TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=None)

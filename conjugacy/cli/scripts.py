@@ -6,7 +6,7 @@ import inspect
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -16,12 +16,13 @@ from conjugacy.errors import InvalidInputError
 
 
 def bundled() -> dict[str, Path]:
+    """Find the bundled scripts, by name."""
     folder = Path(str(files("conjugacy.models")))
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
 def describe_bundled() -> str:
-    """A line a model. The scripts are parsed and not run, as running one imports PyMC."""
+    """Give each model a line. The scripts are parsed and not run, since they import PyMC."""
     scripts = bundled()
     width, lines = max(map(len, scripts)), []
     for name, path in scripts.items():
@@ -31,7 +32,7 @@ def describe_bundled() -> str:
 
 
 def locate(model: str) -> Path:
-    """A bundled name wins, so that a stray file of that name is never run in its place."""
+    """Find a script. A bundled name wins, so that no stray file is run in its place."""
     scripts, path = bundled(), Path(model).expanduser()
     if model in scripts:
         return scripts[model]
@@ -45,12 +46,23 @@ def locate(model: str) -> Path:
 
 
 class Script:
-    """A file with `build(data, **settings)`, and optionally `DATA`, `COLUMNS` and `report`."""
+    """A file with `build(data, **settings)`, and optionally `DATA`, `COLUMNS` and `report`.
+
+    Attributes
+    ----------
+    example, columns
+        The script's own file, and its headers.
+    on_example
+        Whether that file is the data, so that the script's `SETTINGS` hold.
+    keys
+        The texts that the script indexes by, among which are the headers that it reads.
+    """
 
     def __init__(self, model: str, settings: Mapping[str, Any]) -> None:
-        self.path, self.settings = locate(model), settings
-        self.name = self.path.stem
-        if model not in bundled():  # as `python FILE` does, so that it can import its neighbours
+        self.path, self._given = locate(model), settings
+        self.name, self.on_example = self.path.stem, False
+        self.is_bundled = self.path.resolve() in map(Path.resolve, bundled().values())
+        if not self.is_bundled:  # as `python FILE` does, so that it can import its neighbours
             sys.path.append(str(self.path.resolve().parent))
         with self._blamed():
             self._names = runpy.run_path(str(self.path))
@@ -63,24 +75,50 @@ class Script:
             raise InvalidInputError(
                 f"{self.path} has no function build(data). It must return a pm.Model."
             )
-        signature = inspect.signature(build)
+        self._signature = inspect.signature(build)
+        self._bind(self._signature.bind_partial)
+        self._tree = ast.parse(self.path.read_bytes())
+        indices = (node.slice for node in ast.walk(self._tree) if isinstance(node, ast.Subscript))
+        constants = (n.value for i in indices for n in ast.walk(i) if isinstance(n, ast.Constant))
+        self.keys = [key for key in constants if isinstance(key, str)]
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        own = self._names.get("SETTINGS") if self.on_example else None
+        return {**(own if isinstance(own, dict) else {}), **self._given}
+
+    def _bind(self, bind: Callable[..., inspect.BoundArguments]) -> inspect.BoundArguments:
         try:
-            signature.bind(None, **settings)
+            return bind(None, **self._settings)
         except TypeError as error:
-            shown = ", ".join(
-                str(parameter.replace(annotation=parameter.empty))
-                for parameter in signature.parameters.values()
-            )
+            parameters = self._signature.parameters.values()
+            shown = ", ".join(str(each.replace(annotation=each.empty)) for each in parameters)
+            absent = str(error).partition("missing a required")[2].partition("'")[2].strip("'")
             raise InvalidInputError(
                 f"{self.path.name}: build({shown}) cannot be called with the data"
-                f"{' and --set' * bool(settings)}: {error}."
+                f"{' and --set' * bool(self._given)}: {error}."
+                + f" It has no default that suits all data: give --set {absent}=VALUE."
+                * bool(absent)
             ) from None
 
+    def settings(self) -> dict[str, Any]:
+        """Return every keyword argument of `build`, or raise if one that it needs is not given."""
+        bound = self._bind(self._signature.bind)
+        bound.apply_defaults()
+        return {name: value for name, value in [*bound.arguments.items()][1:] if value is not None}
+
+    def assumptions(self) -> str:
+        """Return the model as a bundled script states it, in its docstring's second paragraph."""
+        paragraphs = (ast.get_docstring(self._tree) or "").split("\n\n")
+        return " ".join("".join(paragraphs[1:2]).partition("⟹")[0].split())
+
     def build(self, data: Any) -> Any:
+        """Call the script's `build`, and check that it returns a model."""
         from pymc.model.core import BaseModel
 
+        self.settings()
         with self._blamed():
-            model = self._names["build"](data, **self.settings)
+            model = self._names["build"](data, **self._settings)
         if not isinstance(model, BaseModel):
             raise InvalidInputError(
                 f"{self.path}: build(data) must return a pm.Model, not {type(model).__name__}."
@@ -100,7 +138,7 @@ class Script:
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
-        """Whatever the script raises is bad input, named with the script's innermost line."""
+        """Report whatever the script raises as bad input, with the script's innermost line."""
         try:
             yield
         except (Exception, SystemExit) as error:

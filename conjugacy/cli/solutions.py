@@ -1,4 +1,4 @@
-"""A problem's posterior by this package, and by PyMC's own samplers."""
+"""Find a problem's posterior by this package, and by PyMC's own samplers."""
 
 import argparse
 import sys
@@ -27,21 +27,25 @@ TARGET_ACCEPT = 0.95  # NUTS is the yardstick here, so it is run with care rathe
 
 @dataclass(frozen=True)
 class Moments:
+    """A variable's mean and sd, which are either exact or those of draws."""
+
     mean: np.ndarray
     sd: np.ndarray
     exact: bool
 
     @classmethod
     def of_draws(cls, draws: xr.DataTree, name: str) -> "Moments":
+        """Compute the moments of one variable's draws."""
         values = np.asarray(draws["posterior"][name], float)
         return cls(values.mean((0, 1)), values.std((0, 1)), exact=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the moments as JSON holds them."""
         return {"mean": self.mean.tolist(), "sd": self.sd.tolist(), "exact": self.exact}
 
 
 def reported_deterministics(model: Any) -> list[Any]:
-    """Those that are functions of the unknowns, and not of each row."""
+    """List the Deterministics that are functions of the unknowns, and not of each row."""
     data = Binding(ModelGraph(model))
     rows = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
     lengths = {
@@ -57,7 +61,7 @@ def reported_deterministics(model: Any) -> list[Any]:
 
 
 class Solution:
-    """Exact moments where there is a closed form, and those of `cj.sample`'s draws elsewhere."""
+    """A posterior's moments: exact where there is a closed form, and elsewhere from draws."""
 
     def __init__(
         self, model: Any, statistics: Statistics | None, arguments: argparse.Namespace
@@ -82,16 +86,19 @@ class Solution:
 
     @cached_property
     def draws(self) -> xr.DataTree:
+        """The draws of `cj.sample`."""
         return sample(data=self.statistics, var_names=self.names, **self._sampling)
 
     @property
     def method(self) -> str:
+        """The name of the route that gave the posterior."""
         if self.closed_form is not None:
             return "closed form"
         return self.draws["posterior"].attrs.get("method", "pm.sample")
 
     @property
     def log_evidence(self) -> float | None:
+        """The log of the marginal likelihood, where it is known."""
         if self.closed_form is not None:
             return self.closed_form.log_evidence
         return self.draws["posterior"].attrs.get("log_evidence")
@@ -105,7 +112,7 @@ class Solution:
         return Moments.of_draws(self.draws, name)
 
     def by_pymc(self) -> xr.DataTree:
-        """`pm.sample`'s draws of the unchanged model."""
+        """Draw from the unchanged model with `pm.sample`."""
         if self.method == "pm.sample":
             return self.draws
         start: dict[str, Any] = {}

@@ -5,11 +5,10 @@ then replace those rows, and their recipe proves that the likelihood is the same
 of the priors, so the model is built on two different tables, and its priors must not differ.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.sharedvar import TensorSharedVariable
@@ -17,40 +16,29 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from conjugacy.cli.scripts import Script
 from conjugacy.cli.solutions import reported_deterministics
 from conjugacy.errors import InvalidInputError
+from conjugacy.streams.labelling import build_with_labels
+from conjugacy.streams.samples import saved_groups, saved_numbers
 from conjugacy.streams.statistics import Statistics
+from conjugacy.tables import Chunk
+from conjugacy.tables.frames import FileFrame, frame_of
 
 REMEDY = "Give --like FILE, with rows to build the model on."
 
 
-def _typed(labels: Sequence[str]) -> np.ndarray:
-    """Labels are saved as text. Those that were numbers must sort as numbers again."""
-    numbers = pd.to_numeric(pd.Series(labels), errors="coerce")
-    return np.array(numbers if list(map(str, numbers)) == list(labels) else labels)
-
-
-def stand_in_rows(statistics: Statistics, size: int) -> pd.DataFrame:
-    """Every label, `size` times over, beside numbers from `size` upwards."""
-    groups: dict[str, np.ndarray] = {}
-    numeric = []
-    for recipe in (summary.recipe for summary in statistics.summaries.values()):
-        labels = recipe["labels"]
-        for column, shape in recipe["columns"].items():
-            if group := recipe["groups"].get(column):
-                known = group["dim"] in labels
-                groups[column] = (
-                    _typed(labels[group["dim"]]) if known else np.arange(group["count"])
-                )
-            elif len(shape) == 2:
-                numeric += [name for dim in recipe["dims"][column] for name in labels.get(dim, ())]
-            else:
-                numeric.append(column)
+def stand_in_rows(statistics: Statistics, size: int) -> FileFrame:
+    """Make rows that show every label `size` times over, beside numbers from `size` upwards."""
+    groups = saved_groups(statistics)
     rows = size * max([2, *map(len, groups.values())])
-    numbers = {name: size + np.arange(rows) * (place + 1) for place, name in enumerate(numeric)}
-    return pd.DataFrame(numbers | {name: np.resize(each, rows) for name, each in groups.items()})
+    columns = {
+        name: size + np.arange(rows) * (place + 1)
+        for place, name in enumerate(saved_numbers(statistics))
+    } | {name: np.resize(labels, rows) for name, labels in groups.items()}
+    cells = {name: pa.array(values) for name, values in columns.items()}
+    return frame_of([Chunk(cells, list(cells), "The saved statistics")], {})
 
 
 def _prior_constants(model: Any) -> list[np.ndarray]:
-    """Every number that the priors, Potentials and Deterministics hold, in a fixed order."""
+    """List every number that the priors, Potentials and Deterministics hold, in a fixed order."""
     roots = [*model.free_RVs, *model.potentials, *reported_deterministics(model)]
     constants = (v for v in ancestors(roots) if isinstance(v, Constant | TensorSharedVariable))
     return [v.data if isinstance(v, Constant) else v.get_value() for v in constants]
@@ -62,8 +50,11 @@ def _same_priors(first: Any, second: Any) -> bool:
 
 
 def build_without_rows(script: Script, statistics: Statistics) -> Any:
+    """Return the script's model for these statistics, or raise if it needs real rows."""
     try:
-        model, other = (script.build(stand_in_rows(statistics, size)) for size in (1, 3))
+        model, other = (
+            build_with_labels(script.build, stand_in_rows(statistics, size))[0] for size in (1, 3)
+        )
     except InvalidInputError as error:
         error.add_note(f"build was given only the columns in the saved statistics. {REMEDY}")
         raise

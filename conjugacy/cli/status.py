@@ -1,9 +1,11 @@
-"""Exit codes."""
+"""Name the command's exit codes."""
 
 from enum import IntEnum
 
 
 class Status(IntEnum):
+    """An exit code."""
+
     OK = 0
     FAILED = 1
     BAD_INPUT = 2  # as argparse has it

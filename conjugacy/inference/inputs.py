@@ -27,7 +27,7 @@ class Inputs:
     statistics: Mapping[str, FactorStatistics] = field(default_factory=dict)
     batches: Mapping[str, tuple[Binding, ...] | None] = field(default_factory=dict)
     digests: Mapping[str, int] = field(default_factory=dict)
-    sources: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, Any] = field(default_factory=dict)
 
     def rows_of(self, name: str) -> tuple[Binding, ...] | None:
         return self.batches.get(name, (self.data,))
@@ -49,17 +49,17 @@ def bind(model: Any, data: Any = None) -> Inputs:
         return Inputs(snapshot)
     # A model that brings its own rows does not wait for the readers to load.
     from conjugacy.streams.reducer import Reducer
-    from conjugacy.streams.summarizing import FileLedger, summarize_chunks, summarize_with
+    from conjugacy.streams.summarizing import summarize_chunks, summarize_with
     from conjugacy.streams.whole import is_in_memory, is_table_file, with_rows
     from conjugacy.tables import read_chunks
 
     reducer = Reducer(snapshot)
     if is_in_memory(data) or is_table_file(data):
-        chunks, files = read_chunks(data, reducer.columns.wanted), FileLedger()
+        chunks = read_chunks(data, reducer.columns.wanted)
         first = list(islice(chunks, 2))
         if len(first) == 1 or not reducer.can_summarize(first[0]):
-            rows = with_rows(reducer.columns, map(files.note, chain(first, chunks)))
-            return Inputs(rows, sources=files.sources)
+            rows, sources = with_rows(reducer.columns, chain(first, chunks))
+            return Inputs(rows, sources=sources)
         statistics = summarize_chunks(reducer, chain(first, chunks))
     else:
         statistics = summarize_with(reducer, data)
@@ -75,8 +75,9 @@ def bind(model: Any, data: Any = None) -> Inputs:
 
 def extend(inputs: Inputs, structure: Factorization, data: Any) -> Inputs:
     """Add rows to the likelihoods whose columns are given. The others count once, as before."""
-    from conjugacy.streams.identity import MODULUS, join_sources
+    from conjugacy.streams.identity import MODULUS
     from conjugacy.streams.reducer import Reducer
+    from conjugacy.streams.sources import join_sources
     from conjugacy.streams.summarizing import summarize_with
     from conjugacy.tables import is_in_memory, read_chunks
 

@@ -1,1 +1,1 @@
-"""Rows in, statistics out: from memory, files, iterables and Dask."""
+"""Reduce rows to statistics, from memory, files, iterables and Dask, and save them."""

@@ -20,17 +20,26 @@ from conjugacy.graph.rows.proof import (
 )
 from conjugacy.graph.variables import is_distribution
 from conjugacy.streams.groups import GroupReader
+from conjugacy.streams.identity import hash_texts
 from conjugacy.tables import Chunk
-from conjugacy.tables.cells import CellError, require_filled
+from conjugacy.tables.cells import label_text, require_filled
 from conjugacy.tables.chunks import missing_column, shown
+from conjugacy.tables.numerals import CellError
 
 type Renames = Mapping[str, str | Sequence[str]]
 
 
 class Columns:
-    """What a model asks of a source. `renames` gives a container's header, or a matrix's several.
+    """The columns that a model asks of a source.
 
-    `labels` says whether whole numbers in a group column are labels, where they could be positions.
+    Parameters
+    ----------
+    data
+        A snapshot of the model.
+    renames
+        A container's header, or a matrix's several, where they are not found by name.
+    labels
+        Whether whole numbers in a group column are labels, where they could be positions.
     """
 
     def __init__(
@@ -50,20 +59,27 @@ class Columns:
     def grouped(self) -> dict[str, Groups]:
         return group_columns(self.data)
 
+    @cached_property
+    def label_hashes(self) -> dict[str, np.ndarray]:
+        """A hash of each label of each group column, which is the same in any model's order."""
+        labelled = {name: groups.labels for name, groups in self.grouped.items() if groups.labels}
+        return {name: hash_texts(map(label_text, labels)) for name, labels in labelled.items()}
+
     def shape(self, name: str) -> tuple[int, ...]:
-        """In the model."""
+        """Return the shape that a leaf has in the model."""
         return leaf_shape(self.data, self.leaves[name])
 
     def _spellings(self, name: str) -> Iterator[str | Sequence[str]]:
-        """The headers that may fill a leaf, best first. Several together make a matrix."""
+        """List the headers that may fill a leaf, best first. Several together make a matrix."""
         if name in self.renames:
             yield self.renames[name]
             return
-        yield name
-        yield from (alias for alias, leaf in self.observing.items() if leaf == name != alias)
+        # A matrix X takes its own columns before one of them that happens to be named x.
         dims, axis = self.graph.dims.get(name, ()), self.axes.get(name)
         if len(dims) == 2 and axis is not None and dims[1 - axis] in self.graph.coords:
             yield [str(label) for label in self.graph.coords[dims[1 - axis]]]
+        yield name
+        yield from (alias for alias, leaf in self.observing.items() if leaf == name != alias)
 
     @cached_property
     def wanted(self) -> list[str]:
@@ -79,7 +95,7 @@ class Columns:
             )
 
     def match(self, chunk: Chunk) -> dict[str, str | Sequence[str]]:
-        """The headers of each leaf that a chunk fills. No likelihood is filled in part."""
+        """Find the headers of each leaf that a chunk fills. No likelihood is filled in part."""
         found = {}
         lengths = {self.shape(n)[axis] for n, axis in self.axes.items() if axis is not None}
         for name in self.leaves:
@@ -110,7 +126,7 @@ class Columns:
         return found
 
     def read(self, chunk: Chunk, whole: bool = False) -> dict[str, np.ndarray]:
-        """An array for each leaf that the chunk fills. `whole` lets it change any shape."""
+        """Read an array for each leaf that the chunk fills. `whole` lets it change any shape."""
         headers = self.match(chunk)
         resized = whole and any(name not in self.axes for name in headers)
         arrays = {name: self._array(chunk, name, h, resized) for name, h in headers.items()}
@@ -127,10 +143,11 @@ class Columns:
         return arrays
 
     def settle(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        """The chunks, held back until they show whether numbers are labels or positions."""
+        """Hold the chunks back until they show whether numbers are labels or positions."""
         return self.groups.settle(chunks, self.group_headers) if self.grouped else iter(chunks)
 
     def group_headers(self, chunk: Chunk) -> dict[str, tuple[str, Groups]]:
+        """Find the header and the groups of each group column in a chunk."""
         headers = self.match(chunk).items()
         return {
             n: (h, self.grouped[n]) for n, h in headers if n in self.grouped and isinstance(h, str)
@@ -186,7 +203,7 @@ class Columns:
         return array
 
     def _holds_integers(self, name: str) -> bool:
-        """Whether the graph would round a leaf's values. A likelihood reads its own as they are."""
+        """Tell whether the graph would round a leaf. A likelihood reads its own values whole."""
         leaf = self.leaves[name]
         if leaf.type.dtype.startswith("float"):
             return False

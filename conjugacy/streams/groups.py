@@ -1,4 +1,4 @@
-"""Group columns, which hold positions or the labels of the model's coords."""
+"""Read group columns, which hold positions or the labels of the model's coords."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
@@ -10,14 +10,14 @@ import pandas as pd
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.rows.groups import Groups
 from conjugacy.tables import Chunk, cells
-from conjugacy.tables.cells import CellError
 from conjugacy.tables.chunks import shown
+from conjugacy.tables.numerals import CellError
 
 HELD_ROWS = 2_000_000  # read ahead, at most, to tell labels from positions
 
 
 def _as_positions(column: Any, count: float, labelled: bool) -> np.ndarray:
-    """-1 where a number is no position. Where there are labels, yes and no are not numbers."""
+    """Return -1 where a number is no position. Among labels, yes and no are not numbers."""
     values = cells.as_numbers(column)
     if labelled and cells.is_text(column) and cells.has_truths(column):
         raise CellError(0, "yes and no are not positions")
@@ -29,9 +29,13 @@ def _as_positions(column: Any, count: float, labelled: bool) -> np.ndarray:
 
 
 def has_number_labels(groups: Groups) -> bool:
-    """Whether a number could be a label as well as a position, and mean another group."""
-    numbers = cells.spelled_numbers(groups.labels or ())
-    return bool((~np.isnan(numbers) & (numbers != np.arange(len(numbers)))).any())
+    """Tell whether a number could be a label as well as a position, and mean another group."""
+    numbers = map(cells.spelled_number, groups.labels or ())
+    return any(number not in (None, place) for place, number in enumerate(numbers))
+
+
+class UnknownGroupError(InvalidInputError):
+    """A cell is none of the model's groups."""
 
 
 class GroupReader:
@@ -44,7 +48,7 @@ class GroupReader:
     def read(
         self, chunk: Chunk, name: str, header: str, groups: Groups, resized: bool = False
     ) -> np.ndarray:
-        """Positions. If the data may have `resized` the groups, there is no last position."""
+        """Return positions. If the data may have `resized` the groups, there is no last one."""
         with chunk.reading(header) as column:
             labels, count = groups.labels or (), np.inf if resized else groups.count
             by_label = self.by_label.get(name, self.forced) if labels else False
@@ -55,10 +59,10 @@ class GroupReader:
             if by_label is False or (by_label is None and (codes < 0).any()):
                 try:
                     codes = _as_positions(column, count, bool(labels))
-                except CellError as error:
+                except CellError as fault:
                     if by_label is False:
                         hint = ". For labels, give dims and coords to the variable that it indexes"
-                        error.cause += hint * (not labels and "not a number" in error.cause)
+                        fault.cause += hint * (not labels and "not a number" in fault.cause)
                         raise
                     by_label = True
             if codes.size and codes.min() < 0:
@@ -67,12 +71,14 @@ class GroupReader:
                 known = f"its groups are numbered 0 to {groups.count - 1}"
                 if by_label:
                     known = f"the coords of {groups.dim!r} are {shown(groups.labels or ())}"
-                raise CellError(at[0], f"{shown([cell])} is an unknown group: {known}")
+                error = CellError(at[0], f"{shown([cell])} is an unknown group: {known}")
+                raise UnknownGroupError(chunk.describe(header, error))
             return codes
 
     def settle(
         self, chunks: Iterable[Chunk], uses: Callable[[Chunk], Mapping[str, tuple[str, Groups]]]
     ) -> Iterator[Chunk]:
+        """Yield the chunks once each group column that `uses` finds has only one reading."""
         held: list[Chunk] = []
         unsure: dict[str, Groups] = {}
         plain: set[str] = set()
@@ -100,7 +106,7 @@ class GroupReader:
             )
 
     def _decide(self, chunk: Chunk, name: str, header: str, groups: Groups) -> bool:
-        """Note the one way to read a column. Returns whether there are two, which differ."""
+        """Note the one way to read a column. Return whether there are two, which differ."""
         with chunk.reading(header) as column:
             labelled = cells.as_codes(column, groups.labels or ())
             try:

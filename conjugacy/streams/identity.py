@@ -1,88 +1,68 @@
-"""Digests that tell whether the same file, or the same observed values, were seen before."""
+"""Hash values and rows, so that they are recognised whatever file or type holds them."""
 
-import hashlib
-from collections.abc import Mapping
-from pathlib import Path
+import zlib
+from collections.abc import Iterable
+from math import prod
 
 import numpy as np
 
-from conjugacy.errors import InvalidInputError
-
 MODULUS = 2**64
 BLOCK = 1 << 15  # values hashed at once, within the processor's cache
-WINDOW = 1 << 16
-WINDOWS = 64  # a larger file is known by its size and this many evenly spaced windows of bytes
+ODD = np.uint64(0xBF58476D1CE4E5B9)
+_ROUNDED_BITS = np.uint64(20)  # of 52: a spreadsheet keeps 15 digits of a number, and we keep 9
 
 
-def text_digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    """Of the content, so that a renamed file is the same file and a rewritten one is not."""
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        if size <= WINDOW * WINDOWS:
-            digest.update(file.read())
-        else:
-            for window in range(WINDOWS):
-                file.seek(window * (size - WINDOW) // (WINDOWS - 1))
-                digest.update(file.read(WINDOW))
-    return ":".join([digest.hexdigest(), *_opening_digests(path)])
-
-
-def _opening_digests(path: Path) -> list[str]:
-    """Of ever longer openings after the first line, which a file keeps when rows are appended."""
-    with path.open("rb") as file:
-        file.readline(WINDOW)
-        body = file.read(WINDOW * WINDOWS)
-    lengths = [2**power for power in range(7, len(body).bit_length())]
-    return [hashlib.sha256(body[:length]).hexdigest()[:12] for length in lengths]
-
-
-def _has_grown(key: str, other: str) -> bool:
-    common = list(zip(key.split(":")[1:], other.split(":")[1:], strict=False))
-    return bool(common) and all(ours == theirs for ours, theirs in common)
-
-
-def join_sources(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
-    for key in sorted(first.keys() & second.keys()):
-        same = "" if first[key] == second[key] else f", as {first[key]!r}"
-        raise InvalidInputError(
-            f"{second[key]!r} has been counted already{same}: adding the same file twice would "
-            "count its rows twice. If they really are new rows, pass them as a table."
-        )
-    for key, name in second.items():
-        if any(name == known and _has_grown(key, other) for other, known in first.items()):
-            raise InvalidInputError(
-                f"{name!r} begins with rows that were counted already, under the same name. If it "
-                "has grown, summarise it afresh; if they really are new rows, rename it."
-            )
-    return {**first, **second}
-
-
-def _mix(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's step and finaliser, in place."""
+def mix(bits: np.ndarray) -> np.ndarray:
+    """Apply SplitMix64's step and finaliser, in place."""
     bits += np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(30)
-    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits *= ODD
     bits ^= bits >> np.uint64(27)
     bits *= np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return bits
 
 
-def values_digest(values: np.ndarray, core: int = 0) -> int:
-    """The sum modulo 2⁶⁴ of a hash of each observation, whose last `core` axes are one vector.
+def _bits(values: np.ndarray) -> np.ndarray:
+    return np.add(values, 0.0, dtype=float).view(np.uint64)  # the sum makes -0 into 0
 
-    So it adds over chunks, and is blind to order and to the type that holds a number.
+
+def values_digest(values: np.ndarray, core: int = 0) -> int:
+    """Sum, modulo 2⁶⁴, a hash of each observation, whose last `core` axes are one vector.
+
+    So the digest adds over chunks, and is blind to order and to the type that holds a number.
     """
-    width = int(np.prod(values.shape[values.ndim - core :], dtype=int))
+    width = prod(values.shape[values.ndim - core :])
     rows, digest = values.reshape(-1, max(width, 1)), 0
-    places = _mix(np.arange(width, dtype=np.uint64))
+    places = mix(np.arange(width, dtype=np.uint64))
     step = max(1, BLOCK // max(width, 1))
     for start in range(0, len(rows), step):
-        bits = _mix(np.add(rows[start : start + step], 0.0, dtype=float).view(np.uint64))
-        digest += int((_mix(_mix(bits + places).sum(1)) if core else bits).sum())
+        bits = mix(_bits(rows[start : start + step]))
+        digest += int((mix(mix(bits + places).sum(1)) if core else bits).sum())
     return digest % MODULUS
+
+
+def tally_digest(counts: np.ndarray) -> int:
+    """Return the `values_digest` of values among which each k occurs `counts[k]` times."""
+    return int((mix(_bits(np.arange(len(counts)))) * counts.astype(np.uint64)).sum())
+
+
+def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    """Hash each text."""
+    return mix(np.fromiter((zlib.crc32(text.encode()) for text in texts), np.uint64))
+
+
+def hash_numbers(values: np.ndarray) -> np.ndarray:
+    """Give a code to each number that survives its being saved with fewer digits."""
+    bits = _bits(values)
+    bits += np.uint64(1) << (_ROUNDED_BITS - np.uint64(1))
+    bits >>= _ROUNDED_BITS
+    return bits
+
+
+def hash_rows(columns: Iterable[tuple[str, np.ndarray]], count: int) -> np.ndarray:
+    """Hash rows from the codes in their named columns, which may come in any order."""
+    total = np.zeros(count, np.uint64)
+    for name, codes in columns:
+        total += codes * (hash_texts([name]) | np.uint64(1))
+    return mix(total)

@@ -17,7 +17,7 @@ from conjugacy.tables.partitions import outline, sum_partitions
 
 @lru_cache(maxsize=2)
 def _reducer(packed: bytes) -> Reducer:
-    """A worker reads the model once."""
+    """Read the model once on each worker."""
     model, renames, forced, by_label = pickle.loads(packed)
     reducer = Reducer(Binding(ModelGraph(model)), None, renames, forced)
     reducer.columns.groups.by_label = by_label
@@ -25,10 +25,11 @@ def _reducer(packed: bytes) -> Reducer:
 
 
 def _reduce(packed: bytes, chunk: Chunk) -> Statistics:
-    return _reducer(packed)(chunk)
+    return _reducer(packed)(chunk)[0]
 
 
 def summarize_partitions(reducer: Reducer, frame: Any) -> Statistics:
+    """Reduce each partition where it lies, and add the results."""
     columns, groups = reducer.columns, reducer.columns.groups
     empty = outline(frame, columns.wanted)
     reducer.recipes(columns.match(empty))  # a refusal comes before any work
@@ -43,5 +44,4 @@ def summarize_partitions(reducer: Reducer, frame: Any) -> Statistics:
     )
     result = sum_partitions(frame, columns.wanted, partial(_reduce, packed))
     assert result is not None
-    reducer.require_match(result)  # the model may have changed since its snapshot
-    return result
+    return reducer.conform(result)  # the model may have changed since its snapshot

@@ -1,6 +1,7 @@
 """Reduce chunks of rows to statistics, once the model is proved to allow it."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +11,12 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.model import unwrap
 from conjugacy.graph.rows.proof import RowProof, batch_rank
-from conjugacy.graph.rows.recipe import write_likelihood
 from conjugacy.streams.columns import Columns, Renames
-from conjugacy.streams.identity import values_digest
-from conjugacy.streams.statistics import Recipe, Statistics, Summary, require_same_recipe
+from conjugacy.streams.identity import MODULUS, values_digest
+from conjugacy.streams.recipes import Recipe, write_recipe
+from conjugacy.streams.statistics import Statistics
+from conjugacy.streams.summaries import Summary, conform
+from conjugacy.streams.traces import Excerpt, excerpt_of
 from conjugacy.tables import Chunk
 from conjugacy.tables.chunks import shown
 
@@ -23,12 +26,13 @@ class NotSummarizableError(NotConjugateError, InvalidInputError):
 
 
 def observed_digest(data: Binding, name: str) -> int:
+    """Digest the values that a likelihood observes, whatever their order."""
     rv = unwrap(data.graph.observed[name])
     return values_digest(data.observation(name), rv.type.ndim - batch_rank(rv))
 
 
 class Reducer:
-    """For one snapshot of a model, whose own rows only tell the columns' types and widths."""
+    """Reduces rows for one snapshot of a model, whose own rows only give types and widths."""
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class Reducer:
             raise NotSummarizableError(f"The model cannot be summarised. {error}") from None
 
     def recipes(self, given: Collection[str]) -> dict[str, Recipe]:
-        """For each likelihood that gets rows through these leaves. Raises unless they add."""
+        """Describe each likelihood that gets rows through these leaves. Raise unless they add."""
         if (key := frozenset(given)) not in self._recipes:
             self._recipes[key] = self._prove(sorted(key))
         return self._recipes[key]
@@ -73,40 +77,18 @@ class Reducer:
             factor = self.structure.factors[name]
             if reason := proof.inside(factor, self.data, supports):
                 raise NotSummarizableError(f"{name!r} cannot be summarised by chunks: {reason}.")
-            own = columns.of_likelihood[name]
-            dims = {dim for unknown in factor.unknowns for dim in graph.dims.get(unknown, ())}
-            groups = {
-                column: columns.grouped[column] for column in own if column in columns.grouped
-            }
-            dims |= {group.dim for group in groups.values()}
-            for column, axis in own.items():
-                dims |= {d for place, d in enumerate(graph.dims.get(column, ())) if place != axis}
-            recipes[name] = {
-                "likelihood": write_likelihood(proof, self.data, factor),
-                "columns": {
-                    column: [
-                        "rows" if i == axis else n for i, n in enumerate(columns.shape(column))
-                    ]
-                    for column, axis in own.items()
-                },
-                "labels": {
-                    dim: list(map(str, graph.coords[dim]))
-                    for dim in sorted(dims & graph.coords.keys())
-                },
-                "terms": [atom.label for atom in factor.atoms],
-                "groups": {c: {"dim": g.dim, "count": g.count} for c, g in groups.items()},
-                "dims": {column: list(graph.dims.get(column, ())) for column in own},
-            }
+            recipes[name] = write_recipe(columns, proof, factor)
         return recipes
 
     def can_summarize(self, chunk: Chunk) -> bool:
+        """Tell whether rows with this chunk's columns have statistics of a fixed size."""
         try:
             return bool(self.recipes(self.columns.match(chunk)))
         except NotSummarizableError:
             return False
 
-    def require_match(self, statistics: Statistics) -> None:
-        """Refuse statistics that this model would not have made."""
+    def conform(self, statistics: Statistics) -> Statistics:
+        """Return statistics in this model's terms and groups, or raise if they are another's."""
         known = self.columns.of_likelihood
         if absent := [name for name in statistics.summaries if name not in known]:
             raise InvalidInputError(
@@ -116,11 +98,11 @@ class Reducer:
         recipes = self.recipes([column for name in statistics.summaries for column in known[name]])
         if absent := [name for name in recipes if name not in statistics.summaries]:
             raise InvalidInputError(f"These statistics lack the rows of {absent[0]!r}.")
-        for name, summary in statistics.summaries.items():
-            require_same_recipe(name, summary.recipe, recipes[name], ("statistics", "model     "))
+        summaries = {n: conform(n, each, recipes[n]) for n, each in statistics.summaries.items()}
+        return replace(statistics, summaries=summaries)
 
     def rows_in(self, chunk: Chunk) -> dict[str, np.ndarray]:
-        """A chunk's arrays, without those that only repeat the model's constants."""
+        """Read a chunk's arrays, without those that only repeat the model's constants."""
         columns = self.columns
         arrays = columns.read(chunk)
         for name in arrays.keys() - columns.axes.keys():
@@ -133,10 +115,15 @@ class Reducer:
                 )
         return arrays
 
-    def __call__(self, chunk: Chunk) -> Statistics:
-        return self.reduce(self.rows_in(chunk), chunk)
+    def __call__(self, chunk: Chunk) -> tuple[Statistics, Excerpt | None]:
+        """Return a chunk's statistics, and an excerpt by which its file will be known."""
+        arrays = self.rows_in(chunk)
+        part, excerpt = self.reduce(arrays, chunk), excerpt_of(self.columns, chunk, arrays)
+        digest = sum(summary.digest for summary in part.summaries.values())
+        return part, excerpt and replace(excerpt, digest=digest % MODULUS)
 
     def reduce(self, arrays: Mapping[str, np.ndarray], chunk: Chunk) -> Statistics:
+        """Return the statistics of arrays that were read from a chunk."""
         recipes, rows, summaries = self.recipes(arrays), self.data.derive(arrays), {}
         for name, recipe in recipes.items():
             own = self.columns.of_likelihood[name]
@@ -148,6 +135,11 @@ class Reducer:
                     f"{chunk.origin} (column{'s' * (len(own) > 1)} {shown(own)}{start}): {error}"
                 ) from None
             count = max(1 if axis is None else arrays[k].shape[axis] for k, axis in own.items())
-            summaries[name] = Summary(recipe, count, statistics, observed_digest(rows, name))
+            digest, tally = observed_digest(rows, name), {}
+            groups = recipe["groups"].get(leaf := self.columns.observing[name] or "")
+            if groups and groups["dim"] in recipe["axes"]["separate"]:
+                counts = np.bincount(arrays[leaf].ravel(), minlength=groups["count"])
+                tally = {groups["dim"]: counts.tolist()}
+            summaries[name] = Summary(recipe, count, statistics, digest, tally)
         vars(rows).clear()  # it refers to itself, and would hold its rows until a collection
         return Statistics(tuple(self.data.graph.observed), summaries)

@@ -1,76 +1,59 @@
-"""What is kept of the rows, and the recipe that gives it meaning."""
+"""Hold, add, save and load the sufficient statistics of a model's likelihoods."""
 
-import json
 import os
 import uuid
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-import numpy as np
-
-from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.errors import InvalidInputError
-from conjugacy.streams.identity import MODULUS, join_sources, text_digest
-
-type Recipe = Mapping[str, Any]
-
-# What two recipes must share. Their other keys only describe the columns.
-_PARTS = {
-    "likelihood": "family, link or constants",
-    "columns": "columns",
-    "labels": "coord labels, or their order,",
-    "terms": "statistics of the unknowns (has a prior another support?)",
-}
-
-
-def require_same_recipe(name: str, first: Recipe, second: Recipe, sides: tuple[str, str]) -> None:
-    for key, meaning in _PARTS.items():
-        if first[key] != second[key]:
-            one, other = (json.dumps(r[key], ensure_ascii=False) for r in (first, second))
-            same = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-            start = max(0, len(list(same)) - 120)
-            raise InvalidInputError(
-                f"These statistics are of another likelihood: the {meaning} of {name!r} differ.\n"
-                f"  {sides[0]}: {one[start : start + 300]}\n"
-                f"  {sides[1]}: {other[start : start + 300]}"
-            )
-
-
-@dataclass(frozen=True)
-class Summary:
-    """One likelihood's rows: their number, their statistics and a digest of the observed values."""
-
-    recipe: Recipe
-    rows: int
-    statistics: FactorStatistics
-    digest: int
+from conjugacy.streams import storage
+from conjugacy.streams.sources import Source, Sources, join_sources
+from conjugacy.streams.summaries import Summary, add_summaries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Statistics:
-    """Sufficient statistics of a model's likelihoods. They add, in any order.
+    """All that some rows say about a model's unknowns, as `cj.summarize` and `cj.load` return it.
 
-    `observed` names all the model's likelihoods, and `summaries` those that got rows.
-    `sources` maps a digest of each file that was counted to its name.
+    Statistics of the same likelihoods add with `+`, in any order. Their groups are matched by
+    label, so either side may have groups that the other lacks. Rows that come from files are not
+    counted twice: the sum is refused.
+
+    Attributes
+    ----------
+    observed : tuple of str
+        The names of all the model's likelihoods.
+    summaries : mapping
+        The statistics of each likelihood that got rows.
+    sources : mapping
+        The files that were counted.
+    identity : str
+        A random name, by which a saved file is known again.
+
+    Examples
+    --------
+    >>> import conjugacy as cj, pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[0])
+    >>> (cj.summarize(model, {"y": [1, 0]}) + cj.summarize(model, {"y": [1]})).rows
+    3
     """
 
     observed: tuple[str, ...]
     summaries: Mapping[str, Summary]
-    sources: Mapping[str, str] = field(default_factory=dict)
+    sources: Sources = field(default_factory=dict)
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def rows(self) -> int:
-        """Of the likelihood that has the most."""
+        """The number of rows counted. With several likelihoods, the largest of their counts."""
         return max((summary.rows for summary in self.summaries.values()), default=0)
 
     @property
     def fingerprint(self) -> str:
-        """Of the families, links, columns, constants and ordered labels; not of priors or rows."""
-        recipes = {n: {key: s.recipe[key] for key in _PARTS} for n, s in self.summaries.items()}
-        return text_digest(json.dumps(recipes, sort_keys=True))
+        """A digest of the likelihoods, columns and labels. Priors and rows do not change it."""
+        return storage.fingerprint_of({name: each.recipe for name, each in self.summaries.items()})
 
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
@@ -80,35 +63,76 @@ class Statistics:
                 f"These statistics are of other likelihoods: {list(self.summaries)} and "
                 f"{list(other.summaries)}."
             )
-        sources, summaries = join_sources(self.sources, other.sources), dict(self.summaries)
+        summaries = dict(self.summaries)
         for name, new in other.summaries.items():
-            if (old := summaries.get(name)) is not None:
-                require_same_recipe(name, old.recipe, new.recipe, ("left ", "right"))
-                with np.errstate(all="ignore"):
-                    merged = old.statistics + new.statistics
-                new = Summary(
-                    old.recipe, old.rows + new.rows, merged, (old.digest + new.digest) % MODULUS
-                )
-            summaries[name] = new
-        return Statistics(self.observed, summaries, sources)
+            summaries[name] = (
+                add_summaries(name, summaries[name], new) if name in summaries else new
+            )
+        return Statistics(self.observed, summaries, join_sources(self.sources, other.sources))
 
     def __radd__(self, other: int) -> "Statistics":
-        """So that `sum` works."""
+        """Let `sum` start from 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `cj.load` reads. An earlier file is replaced whole or not at all."""
-        from conjugacy.streams.storage import save
+    def vouched(self) -> "Statistics":
+        """Return these statistics with the user's word that no others have their rows."""
+        return replace(self, sources={k: replace(s, vouched=True) for k, s in self.sources.items()})
 
-        save(self, path)
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `cj.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to save. Earlier statistics there are replaced whole or not at all, and keep
+            their permissions.
+
+        Raises
+        ------
+        InvalidInputError
+            If the path is a read-only file, or holds something other than statistics.
+
+        Examples
+        --------
+        >>> cj.summarize(model, "monday.csv").save("orders.stats")  # doctest: +SKIP
+        """
+        contents = self.observed, self.summaries, self.sources, self.identity
+        storage.write(Path(path).expanduser(), contents)
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{name}: {s.rows:,} rows" for name, s in self.summaries.items())
         return f"Statistics({parts}; fingerprint {self.fingerprint[:12]})"
 
 
+def load(path: str | os.PathLike[str]) -> Statistics:
+    """Read statistics that this release, or an earlier one, saved.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `Statistics.save` or `conjugacy summarize` wrote.
+
+    Returns
+    -------
+    Statistics
+        They can be added to others, or passed as `data=`.
+
+    Raises
+    ------
+    InvalidInputError
+        If the file is damaged, or comes from a later release.
+
+    Examples
+    --------
+    >>> cj.posterior(model, data=cj.load("orders.stats"))  # doctest: +SKIP
+    """
+    path = Path(path).expanduser()
+    observed, summaries, sources, identity = storage.read(path)
+    return Statistics(observed, summaries, {**sources, identity: Source(path.name)}, identity)
+
+
 def total(parts: Iterable[Statistics]) -> Statistics | None:
-    """Added in pairs, so that rounding grows with the logarithm of their number."""
+    """Add statistics in pairs, so that rounding grows with the logarithm of their number."""
     stack: list[tuple[int, Statistics]] = []
     for part in parts:
         count = 1

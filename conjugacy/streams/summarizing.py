@@ -1,26 +1,27 @@
-"""`summarize`: any source of rows to sufficient statistics, in constant memory."""
+"""Reduce any source of rows to sufficient statistics, in constant memory."""
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.numerics.resources import available_cores, worker_pool
+from conjugacy.streams.archives import is_saved
 from conjugacy.streams.columns import Renames
-from conjugacy.streams.identity import file_digest, join_sources
 from conjugacy.streams.reducer import Reducer
-from conjugacy.streams.statistics import Statistics, total
-from conjugacy.streams.storage import is_saved, load
-from conjugacy.tables import Chunk, is_dask, is_path, read_chunks
+from conjugacy.streams.sources import FileLedger
+from conjugacy.streams.statistics import Statistics, load, total
+from conjugacy.streams.traces import Excerpt
+from conjugacy.tables import Chunk, TextOptions, is_dask, is_path, read_chunks
+from conjugacy.tables.files import DEFAULT_OPTIONS
 
 MAX_THREADS = 3  # each holds a chunk, and one reader feeds no more
 
+type Reduced = tuple[Statistics, Excerpt | None]
 type Progress = Callable[[int], object]
 
 
@@ -31,14 +32,51 @@ def summarize(
     columns: Renames | None = None,
     labels: bool | None = None,
     progress: Progress | None = None,
+    encoding: str = "utf-8",
+    decimal: str | None = None,
+    new_rows: bool = False,
 ) -> Statistics:
-    """The sufficient statistics of some rows, or NotSummarizableError saying why there are none.
+    """Reduce rows to the sufficient statistics of a model's likelihoods, in constant memory.
 
-    data: fills the model's containers by name. A mapping; a pandas, Polars or Arrow table; a CSV or
-        Parquet path or glob; an iterable of those; or a Dask DataFrame. By default, the model's.
-    columns: a container's header where that is not its name, or a matrix's list of headers.
-    labels: whether numbers in group columns are coord labels, where they could also be positions.
-    progress: is called with the number of rows in each chunk that is done.
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        A model with each array of rows in a `pm.Data` container. By default, the one in context.
+    data : optional
+        The rows, which fill the containers by name: a mapping; a pandas, Polars or Arrow table; a
+        path or glob of CSV, Excel or Parquet files; an iterable of those; or a Dask DataFrame.
+        By default, the model's own rows.
+    columns : mapping, optional
+        A container's header where that is not its name, or a matrix's list of headers.
+    labels : bool, optional
+        Whether numbers in group columns are coord labels, where they could also be positions.
+    progress : callable, optional
+        It is called with the number of rows in each chunk that is done.
+    encoding : str, default "utf-8"
+        The encoding of files of text.
+    decimal : {".", ","}, optional
+        Their decimal mark, for a column whose cells do not show it.
+    new_rows : bool, default False
+        Count the files even if their rows resemble others, here or when the result is added.
+
+    Returns
+    -------
+    Statistics
+        They add, can be saved, and stand for the rows as `data=`.
+
+    Raises
+    ------
+    NotSummarizableError
+        If no statistics of a fixed size stand for the rows. The message says why.
+
+    Examples
+    --------
+    >>> import conjugacy as cj, pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=pm.Data("count", [0]))
+    >>> statistics = cj.summarize(model, [{"count": [3, 1]}, {"count": [2]}])
+    >>> float(cj.posterior(model, data=statistics)["rate"].mean())
+    2.0
     """
     if data is None and model is not None and not hasattr(model, "observed_RVs"):
         model, data = None, model  # summarize(data), within `with model:`
@@ -51,15 +89,22 @@ def summarize(
             for name in reducer.columns.axes
         }
         return summarize_with(reducer, own, progress)
-    return summarize_with(Reducer(snapshot, None, columns, labels), data, progress)
+    reducer = Reducer(snapshot, None, columns, labels)
+    return summarize_with(reducer, data, progress, TextOptions(encoding, decimal), new_rows)
 
 
-def summarize_with(reducer: Reducer, source: Any, progress: Progress | None = None) -> Statistics:
+def summarize_with(
+    reducer: Reducer,
+    source: Any,
+    progress: Progress | None = None,
+    options: TextOptions = DEFAULT_OPTIONS,
+    new_rows: bool = False,
+) -> Statistics:
+    """Summarise any source for a reducer's model. Statistics are only put in its terms."""
     if is_path(source) and is_saved(source):
         source = load(source)
     if isinstance(source, Statistics):
-        reducer.require_match(source)
-        return source
+        return reducer.conform(source)
     if is_dask(source):
         from conjugacy.streams.partitions import summarize_partitions
 
@@ -67,53 +112,38 @@ def summarize_with(reducer: Reducer, source: Any, progress: Progress | None = No
         if progress is not None:
             progress(statistics.rows)
         return statistics
-    return summarize_chunks(reducer, read_chunks(source, reducer.columns.wanted), progress)
+    chunks = read_chunks(source, reducer.columns.wanted, None, options)
+    return summarize_chunks(reducer, chunks, progress, new_rows)
 
 
 def summarize_chunks(
-    reducer: Reducer, chunks: Iterable[Chunk], progress: Progress | None = None
+    reducer: Reducer,
+    chunks: Iterable[Chunk],
+    progress: Progress | None = None,
+    new_rows: bool = False,
 ) -> Statistics:
-    files = FileLedger()
+    """Add up the statistics of some chunks, and note the files that they came from."""
+    files = FileLedger(vouched=new_rows)
 
-    def reported(parts: Iterable[Statistics]) -> Iterator[Statistics]:
-        for part in parts:
+    def parts() -> Iterator[Statistics]:
+        for part, excerpt in _reduced(reducer, reducer.columns.settle(chunks)):
+            files.note(excerpt)
             if progress is not None:
                 progress(part.rows)
             yield part
 
-    result = total(reported(_reduced(reducer, reducer.columns.settle(map(files.note, chunks)))))
-    if result is None:
+    if (result := total(parts())) is None:
         raise InvalidInputError("The data have no chunks. Was the iterator used up before?")
-    return replace(result, sources=files.sources)
+    return replace(result, sources=files.finish())
 
 
-class FileLedger:
-    """The files that one source has read."""
-
-    def __init__(self) -> None:
-        self.sources: dict[str, str] = {}
-        self._paths: set[Path] = set()
-
-    def note(self, chunk: Chunk) -> Chunk:
-        if chunk.path is not None and chunk.first_row == 0 and len(chunk):
-            key, path = file_digest(chunk.path), chunk.path.resolve()
-            if key in self.sources and path in self._paths:
-                join_sources(self.sources, {key: path.name})
-            if key in self.sources:
-                message = f"{path.name} has the content of {self.sources[key]}. Both are counted."
-                warnings.warn(message, UserWarning, stacklevel=2)
-            self.sources.setdefault(key, path.name)
-            self._paths.add(path)
-        return chunk
-
-
-def _reduced(reducer: Reducer, chunks: Iterable[Chunk]) -> Iterator[Statistics]:
-    """In order. A file's chunks are reduced on threads while the next are read.
+def _reduced(reducer: Reducer, chunks: Iterable[Chunk]) -> Iterator[Reduced]:
+    """Reduce chunks in order, those of a file on threads while the next are read.
 
     Other chunks are finished first, since their source may fill the same arrays again.
     """
     threads = min(available_cores(), MAX_THREADS)
-    waiting: deque[Future[Statistics]] = deque()
+    waiting: deque[Future[Reduced]] = deque()
     with worker_pool(threads) as pool:
         for number, chunk in enumerate(chunks):
             ahead = threads if chunk.path is not None and number else 0

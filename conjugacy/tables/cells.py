@@ -1,9 +1,10 @@
-"""A column's cells as numbers, or as positions among labels."""
+"""Read a column's cells as numbers, or as positions among labels."""
 
 import datetime
-import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -11,30 +12,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-FORMATTED_NUMBER = r"^[-+−(]?[$€£]? ?\d+([,.' \x{a0}\x{202f}]\d{2,3})*([.,]\d+)? ?[%€)]?$"
-TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1}
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-
-
-class CellError(Exception):
-    """What is wrong with the cell in `row`, counted from 0. The caller knows where it is."""
-
-    def __init__(self, row: Any, cause: str) -> None:
-        super().__init__(cause)
-        self.row, self.cause = int(row), cause
-
-
-def flags(array: pa.Array) -> np.ndarray:
-    return array.fill_null(False).to_numpy(zero_copy_only=False)
+from conjugacy.tables.numerals import TRUTHS, CellError, Notation, flags, parse
 
 
 def is_text(column: Any) -> bool:
+    """Tell whether a column that `as_column` returned holds text."""
     return isinstance(column, pa.Array) and pa.types.is_large_string(column.type)
 
 
 def as_column(values: Any) -> Any:
-    """NumPy numbers of any shape where that is free; otherwise one Arrow array."""
+    """Return NumPy numbers of any shape where that is free, and otherwise one Arrow array."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         if np.ma.is_masked(values):
             values = np.ma.filled(values.astype(float), np.nan)
@@ -45,31 +32,54 @@ def as_column(values: Any) -> Any:
             return array.astype(float)
         try:
             values = pa.array(array, from_pandas=True)
-        except pa.ArrowException:  # numbers and text together
+        except (pa.ArrowException, OverflowError):  # numbers among text, or past 64 bits
             values = pa.array([None if pd.isna(cell) else str(cell) for cell in array])
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if pa.types.is_dictionary(values.type):
-        values = values.cast(pa.dictionary(values.type.index_type, _plain(values.type.value_type)))
-        return values.dictionary_decode()
-    return values if (plain := _plain(values.type)) == values.type else values.cast(plain)
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
+        return as_column(values.dictionary).take(values.indices)
+    kind = values.type
+    if pa.types.is_decimal(kind):
+        # Arrow's own cast to float makes 3.00000 a little more than 3, and merges long ids.
+        return pc.replace_substring_regex(values.cast(pa.large_string()), r"\.0*$|^(0)E.*", r"\1")
     if pa.types.is_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
-        return pa.large_string()
-    return pa.float64() if pa.types.is_decimal(kind) else kind
+        return values.cast(pa.large_string())
+    return values
 
 
-def trimmed(column: Any) -> Any:
-    """Text without the spaces around it, and null where that leaves nothing."""
+def distinct_cells(column: np.ndarray | pa.Array) -> tuple[list[Any], np.ndarray]:
+    """Return the distinct cells in the order that they appear, and which of them each cell is."""
+    if isinstance(column, np.ndarray):
+        codes, found = pd.factorize(column.ravel(), use_na_sentinel=False)
+        return found.tolist(), codes.reshape(column.shape)
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def label_text(label: Any) -> str:
+    """Spell a label in the one way that it is compared and saved.
+
+    Text loses its padding and is composed (Unicode's NFC). A date has no time of day.
+    """
+    if isinstance(label, np.datetime64):
+        label = pd.Timestamp(label)
+    return unicodedata.normalize("NFC", str(label).strip()).removesuffix(" 00:00:00")
+
+
+def as_labels(column: Any) -> Any:
+    """Return text without its padding and in composed form, with null where nothing is left."""
     if not is_text(column):
         return column
     column = pc.utf8_trim_whitespace(column)
+    if not pc.all(pc.string_is_ascii(column)).as_py():
+        cells, codes = distinct_cells(column)
+        composed = [cell and unicodedata.normalize("NFC", cell) for cell in cells]
+        column = pa.array(composed, column.type).take(codes)
     return pc.if_else(pc.equal(column, ""), None, column)
 
 
 def require_filled(column: np.ndarray | pa.Array) -> None:
+    """Raise `CellError` at the first cell that is null or NaN."""
     if isinstance(column, np.ndarray):
         empty = pd.isna(column)
     else:
@@ -79,14 +89,14 @@ def require_filled(column: np.ndarray | pa.Array) -> None:
         raise CellError(row, "the cell is empty. Fill it in, or remove the row")
 
 
-def as_numbers(column: np.ndarray | pa.Array) -> np.ndarray:
-    """Numbers in the column's own type. A column of lists gives a matrix. NaN is let through."""
+def as_numbers(column: np.ndarray | pa.Array, notation: Notation | None = None) -> np.ndarray:
+    """Return numbers in the column's own type. A column of lists gives a matrix, and NaN passes."""
     if isinstance(column, np.ndarray):
         return column
     if column.null_count:
         require_filled(column)
     if is_text(column):
-        return _parse(pc.utf8_trim_whitespace(column))
+        return parse(column, notation or Notation())
     if hasattr(column, "flatten") and hasattr(column.type, "value_type"):
         lengths = pc.list_value_length(column).to_numpy()
         width = int(lengths[0]) if len(lengths) else 0
@@ -103,80 +113,46 @@ def as_numbers(column: np.ndarray | pa.Array) -> np.ndarray:
     return array
 
 
-def _parse(text: pa.Array) -> np.ndarray:
-    whole = pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text[:64], "-"))).as_py()
-    try:
-        numbers = text.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        known = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTHS), text.type))
-        spelled = pa.array([str(value) for value in TRUTHS.values()], text.type).take(known)
-        text = pc.replace_substring(pc.coalesce(spelled, text), "−", "-")
-        if not (valid := flags(pc.match_substring_regex(text, NUMBER))).all():
-            row = int(np.argmin(valid))
-            raise CellError(row, _why_not_a_number(text[row].as_py())) from None
-        return _parse(text)
-    with np.errstate(invalid="ignore"):
-        return (
-            integers
-            if whole and ((integers := numbers.astype(np.int64)) == numbers).all()
-            else numbers
-        )
-
-
-def _why_not_a_number(cell: str) -> str:
-    if cell.lower() in MISSING:
-        state = f"holds {cell!r}, a missing value" if cell else "is empty"
-        return f"the cell {state}. Fill it in, or remove the row"
-    if re.fullmatch(r"[-+]?[\d.]*,[\d.,]+([eE][-+]?\d+)?", cell):
-        return (
-            f"{cell!r} has a decimal comma or a thousands separator. Save the numbers with a "
-            "decimal point and no grouping"
-        )
-    return f"{cell[:60]!r} is not a number"
-
-
 def has_truths(text: pa.Array) -> bool:
+    """Tell whether any cell is a word such as yes or FALSE."""
     return any(cell.strip().lower() in TRUTHS for cell in text.unique().to_pylist())
 
 
-def spelled_numbers(items: Iterable[Any]) -> np.ndarray:
-    """The number that each is or spells, as 3, "03" and "yes" do; otherwise NaN."""
-    texts = (str(item).strip().lower() for item in items)
-    words = pd.Series([TRUTHS.get(text, text) for text in texts], dtype=object)
-    return pd.to_numeric(words, errors="coerce").to_numpy(float)
+def spelled_number(item: Any) -> Decimal | None:
+    """Return the exact number that an item is or spells, as 3, "03" and "yes" do."""
+    text = str(item).strip().lower()
+    try:
+        number = Decimal(TRUTHS.get(text, text))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() and "_" not in text else None
+
+
+def _truth(item: Any) -> int | None:
+    return TRUTHS.get(str(item).strip().lower())
+
+
+def _moment(item: Any) -> Any:
+    return None if pd.isna(found := pd.to_datetime(item, "coerce", format="ISO8601")) else found
 
 
 def as_codes(column: Any, labels: Sequence[Any]) -> np.ndarray:
-    """Each cell's position among labels, or -1 where it is none of them, or several.
+    """Return each cell's position among the labels, or -1 where it is none of them or several.
 
-    A cell that equals no label may still spell one: with spaces around it, or as a number or date.
+    Text matches text only if it is spelled alike, so "01" is not "1". Where the cell or the label
+    is a number or a date, their values are compared.
     """
     require_filled(column)
-    if isinstance(column, np.ndarray):
-        shape, (codes, found) = column.shape, pd.factorize(column.ravel())
-        distinct = found.tolist()
-    else:
-        encoded = column.dictionary_encode()
-        shape, codes, distinct = (
-            len(column),
-            encoded.indices.to_numpy(),
-            encoded.dictionary.to_pylist(),
-        )
-    spellings: list[Callable[[Any], Any]] = [
-        list,
-        lambda items: [unicodedata.normalize("NFC", str(item).strip()) for item in items],
-        spelled_numbers,
-    ]
-    if isinstance(labels[0], datetime.date | np.datetime64):
-        spellings.append(
-            lambda items: pd.to_datetime(list(items), errors="coerce", format="ISO8601")
-        )
-    positions = np.full(len(distinct), -1)
-    for spell in spellings:
-        if (positions < 0).any():
-            keys = pd.Series(spell(labels), dtype=object).dropna().drop_duplicates(keep=False)
-            lookup = dict(zip(keys, keys.index, strict=True))
-            positions = np.where(
-                positions < 0, [lookup.get(k, -1) for k in spell(distinct)], positions
-            )
-    return positions[codes].reshape(shape)
+    cells, codes = distinct_cells(column)
+    both_text = is_text(column) and all(isinstance(label, str) for label in labels)
+    readings = [lambda item: item, label_text, _truth if both_text else spelled_number]
+    if len(labels) and isinstance(labels[0], datetime.date | np.datetime64):
+        readings.append(_moment)
+    positions = np.full(len(cells), -1)
+    for read in readings:
+        if len(unmatched := np.flatnonzero(positions < 0)):
+            keys = list(map(read, labels))
+            counts = Counter(keys)
+            lookup = {key: i for i, key in enumerate(keys) if key is not None and counts[key] == 1}
+            positions[unmatched] = [lookup.get(read(cells[i]), -1) for i in unmatched]
+    return positions[codes]

@@ -1,9 +1,10 @@
-"""Some rows of a source, with errors that say where in it a bad cell is."""
+"""Hold some rows of a source, with errors that say where in it a bad cell is."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,24 @@ import numpy as np
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.tables import cells
-from conjugacy.tables.cells import CellError
+from conjugacy.tables.numerals import CellError, Notation
 
 
 def normalise(header: Any) -> str:
-    """A header as it is compared: " Body Mass " is body_mass."""
-    return re.sub(r"[\s_]+", "_", str(header).strip("\ufeff").strip().lower())
+    """Spell a header as it is compared, so that " Body Mass " is "body_mass"."""
+    text = unicodedata.normalize("NFC", str(header).strip("\ufeff").strip().lower())
+    return re.sub(r"[\s_]+", "_", text)
 
 
 def shown(items: Iterable[Any], limit: int = 12) -> str:
+    """List the first few items for a message."""
     texts = [repr(item.item() if isinstance(item, np.generic) else item)[:60] for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more or "none"
 
 
 def find_header(name: str, headers: Sequence[Any], origin: str) -> int | None:
-    """The position of the header that is `name`, or else differs only in case and spaces."""
+    """Find the header that is `name`, or else the one that differs only in case and spaces."""
     found = [i for i, header in enumerate(headers) if header == name]
     found = found or [i for i, h in enumerate(headers) if normalise(h) == normalise(name)]
     if len(found) > 1:
@@ -36,23 +39,30 @@ def find_header(name: str, headers: Sequence[Any], origin: str) -> int | None:
 
 
 def missing_column(name: str, headers: Sequence[Any], origin: str) -> InvalidInputError:
-    hint = ""
-    if len(headers) == 1 and re.search(r"[,;\t|]", str(headers[0])):
-        hint = " It was read as one column: do all its rows have the same number of cells? "
-        hint += "A line of spaces counts as a row."
-    elif headers and all(re.match(cells.NUMBER, str(header)) for header in headers):
-        hint = " Is the header missing, or shorter than the rows (as with decimal commas)?"
-    return InvalidInputError(
-        f"{origin} has no column {name!r}. Its columns are: {shown(headers)}.{hint}"
-    )
+    """Make the error for a column that a source lacks."""
+    return InvalidInputError(f"{origin} has no column {name!r}. Its columns are: {shown(headers)}.")
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Columns under the names that were asked for. `headers` lists all that the source has.
+    """Some consecutive rows of one source.
 
-    A mapping is not `tabular`: its values may have any shapes, and none may go unused.
-    `first_row` counts the rows of `origin` before these.
+    Attributes
+    ----------
+    columns
+        The cells, under the names that were asked for.
+    headers
+        All the headers that the source has.
+    origin, first_row
+        The source's name in messages, and the number of its rows before these.
+    tabular
+        False for a mapping, whose values may have any shapes and may not go unused.
+    path
+        The file, if the source is one.
+    notations
+        How each column of a file of text writes its numbers.
+    others
+        The file's other columns, where they were read at no cost.
     """
 
     columns: Mapping[str, Any]
@@ -61,22 +71,31 @@ class Chunk:
     first_row: int = 0
     tabular: bool = True
     path: Path | None = None
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    others: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         sized = (c for c in self.columns.values() if hasattr(c, "__len__"))
         return max((len(c) for c in sized if getattr(c, "shape", None) != ()), default=0)
 
     def header_of(self, name: str) -> str:
-        """The key of a column, which may differ from `name` in case and spaces."""
+        """Return the key of a column, which may differ from `name` in case and spaces."""
         if name in self.columns:
             return name
         if (place := find_header(name, list(self.columns), self.origin)) is None:
             raise missing_column(name, self.headers, self.origin)
         return list(self.columns)[place]
 
+    def select(self, names: Iterable[str]) -> "Chunk":
+        """Return a chunk with these columns alone, under these names."""
+        keys = {name: self.header_of(name) for name in names}
+        notations = {n: self.notations[key] for n, key in keys.items() if key in self.notations}
+        columns = {name: self.columns[key] for name, key in keys.items()}
+        return replace(self, columns=columns, notations=notations)
+
     @contextmanager
     def locating(self, name: str) -> Iterator[None]:
-        """Turns a `CellError` into a message that says where the cell is."""
+        """Turn a `CellError` into a message that says where the cell is."""
         try:
             yield
         except CellError as error:
@@ -84,7 +103,7 @@ class Chunk:
 
     @contextmanager
     def reading(self, name: str) -> Iterator[Any]:
-        """A column as a NumPy or an Arrow array, within `locating`."""
+        """Give a column as a NumPy or an Arrow array, within `locating`."""
         values = self.columns[self.header_of(name)]
         try:
             column = cells.as_column(values)
@@ -96,22 +115,23 @@ class Chunk:
             yield column
 
     def describe(self, name: str, error: CellError) -> str:
+        """Say where a bad cell is, and what is wrong with it."""
         row = self.first_row + error.row + 1
         return f"{self.origin}, column {name!r}, data row {row:,}: {error.cause}."
 
     def numbers(self, name: str) -> np.ndarray:
-        """Text is parsed, with TRUE, FALSE, yes and no as 1 and 0. NaN is left to the caller."""
+        """Read a column as numbers, with yes and no as 1 and 0. NaN is left to the caller."""
         with self.reading(name) as column:
-            return cells.as_numbers(column)
+            return cells.as_numbers(column, self.notations.get(self.header_of(name)))
 
     def filled(self, name: str) -> np.ndarray:
-        """`numbers`, with NaN refused."""
-        with self.reading(name) as column:
-            cells.require_filled(values := cells.as_numbers(column))
+        """Read a column as numbers, and refuse NaN."""
+        with self.locating(name):
+            cells.require_filled(values := self.numbers(name))
             return values
 
     def labels(self, name: str) -> np.ndarray:
-        """The cells as they are, with none empty. A file's text stays text, without its padding."""
+        """Read a column as labels, none of them empty. A file's text stays text."""
         with self.reading(name) as column:
-            cells.require_filled(column := cells.trimmed(column))
+            cells.require_filled(column := cells.as_labels(column))
             return column if isinstance(column, np.ndarray) else column.to_numpy(False)

@@ -1,4 +1,4 @@
-"""Dask: each partition is reduced where it lies, and only the results travel.
+"""Reduce each partition of a Dask DataFrame where it lies, so that only the results travel.
 
 A task is a pure function of its partition and the sum is a fixed tree, so a task that is run
 again after its worker died replaces its result and never adds to it.
@@ -17,7 +17,7 @@ FAN_IN = 8
 
 
 def outline(frame: Any, wanted: Collection[str] | None) -> Chunk:
-    """A Dask DataFrame's columns, with no rows."""
+    """Return a Dask DataFrame's columns, with no rows."""
     [chunk] = read_chunks(frame._meta, wanted)
     return chunk
 
@@ -25,7 +25,7 @@ def outline(frame: Any, wanted: Collection[str] | None) -> Chunk:
 def sum_partitions[T](
     frame: Any, wanted: Collection[str] | None, function: Callable[[Chunk], T | None]
 ) -> T | None:
-    """The sum of `function` over the partitions, where None adds nothing. It is sent once."""
+    """Sum `function` over the partitions, where None adds nothing. The function is sent once."""
     import dask
 
     headers = dict.fromkeys(column.name for column in outline(frame, wanted).columns.values())

@@ -1,4 +1,4 @@
-"""Mappings, data frames, files and iterables of any of them."""
+"""Read mappings, data frames, files and iterables of any of them as chunks."""
 
 import os
 import sys
@@ -12,27 +12,32 @@ import pyarrow as pa
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.tables.chunks import Chunk, find_header
-from conjugacy.tables.files import CHUNK_ROWS, expand, read_file
+from conjugacy.tables.files import CHUNK_ROWS, DEFAULT_OPTIONS, TextOptions, expand, read_file
 
 
 def is_path(source: Any) -> bool:
+    """Tell whether a source names files."""
     return isinstance(source, str | os.PathLike)
 
 
 def is_dask(source: Any) -> bool:
+    """Tell whether a source is a Dask DataFrame, without importing Dask."""
     frames = sys.modules.get("dask.dataframe")
     return frames is not None and isinstance(source, frames.DataFrame)
 
 
 def is_in_memory(source: Any) -> bool:
-    """Whether a source is one mapping or one table."""
+    """Tell whether a source is one mapping or one table."""
     return isinstance(source, Mapping) or (hasattr(source, "shape") and not is_dask(source))
 
 
 def read_chunks(
-    source: Any, wanted: Collection[str] | None, rows: int | None = None
+    source: Any,
+    wanted: Collection[str] | None,
+    rows: int | None = None,
+    options: TextOptions = DEFAULT_OPTIONS,
 ) -> Iterator[Chunk]:
-    """The `wanted` columns that the source has, found whatever their headers' case and spaces.
+    """Yield the `wanted` columns that a source has, whatever their headers' case and spaces.
 
     None wants them all. Files are read `rows` at a time. What is in memory stays whole.
     """
@@ -40,7 +45,7 @@ def read_chunks(
         yield source
     elif is_path(source):
         for path in expand(source):
-            yield from read_file(path, wanted or (), rows, whole=wanted is None)
+            yield from read_file(path, wanted or (), rows, wanted is None, options)
     elif isinstance(source, Mapping):
         columns = {str(getattr(key, "name", key)): values for key, values in source.items()}
         yield Chunk(columns, list(columns), tabular=False)
@@ -59,21 +64,20 @@ def read_chunks(
     elif hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
         yield from _numbered(pa.RecordBatchReader.from_stream(source), wanted, rows)
     elif isinstance(source, Iterable) and not hasattr(source, "dtype") and not np.isscalar(source):
-        yield from _numbered(source, wanted, rows)
+        yield from _numbered(source, wanted, rows, options)
     else:
         raise InvalidInputError(
-            "Data must be named columns: a mapping, a table, a CSV or Parquet path, or an iterable "
+            "Data must be named columns: a mapping, a table, a file's path, or an iterable "
             f"of those, not {type(source).__name__}. For one array, write {{name: values}}."
         )
 
 
 def same_columns(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Chunks with the first one's columns, in its order."""
+    """Give every chunk the first one's columns, in its order."""
     names = None
     for chunk in chunks:
         names = names or list(chunk.columns)
-        columns = {name: chunk.columns[chunk.header_of(name)] for name in names}
-        yield replace(chunk, columns=columns)
+        yield chunk.select(names)
 
 
 def _choose(headers: list[Any], column: Any, wanted: Collection[str] | None) -> Chunk:
@@ -85,9 +89,12 @@ def _choose(headers: list[Any], column: Any, wanted: Collection[str] | None) -> 
 
 
 def _numbered(
-    parts: Iterable[Any], wanted: Collection[str] | None, rows: int | None
+    parts: Iterable[Any],
+    wanted: Collection[str] | None,
+    rows: int | None,
+    options: TextOptions = DEFAULT_OPTIONS,
 ) -> Iterator[Chunk]:
     for number, part in enumerate(parts, 1):
-        for chunk in read_chunks(part, wanted, rows):
+        for chunk in read_chunks(part, wanted, rows, options):
             unnamed = chunk.origin in ("The data", "The table")
             yield replace(chunk, origin=f"Chunk {number:,}") if unnamed else chunk

@@ -4,7 +4,7 @@ import pymc as pm
 import pytest
 
 import conjugacy as cj
-from conjugacy.streams.building import summarize_files
+from conjugacy.streams.building import Builder, summarize_files
 from tests.streams.models import SITES, assert_same, table
 
 
@@ -18,6 +18,11 @@ def builder(prepare=lambda x: x, link=lambda x, data: x, name="hours"):
         return model
 
     return build
+
+
+def summarize_folder(build, folder, **options):
+    made, paths = Builder(build, {"hours": "time spent"}), sorted(folder.glob("*.csv"))
+    return summarize_files(made, paths, made.sample(paths, 30), **options)
 
 
 def save(folder, labels=SITES):
@@ -35,11 +40,9 @@ def save(folder, labels=SITES):
 def test_the_model_of_the_first_chunk_takes_all_the_rows(tmp_path, labels):
     frame, done = save(tmp_path, labels), []
     build = builder(link=lambda x, data: pm.math.exp(x))
-    model, statistics = summarize_files(
-        build, tmp_path / "*.csv", {"hours": "time spent"}, done.append, rows=30
-    )
-    assert sum(done) == statistics.rows == 100 > len(model["hours"].get_value())
-    assert_same(cj.posterior(model, data=statistics), cj.posterior(build(frame)))
+    first, statistics = summarize_folder(build, tmp_path, progress=done.append)
+    assert sum(done) == statistics.rows == 100 > len(first)
+    assert_same(cj.posterior(build(first), data=statistics), cj.posterior(build(frame)))
 
 
 @pytest.mark.parametrize(
@@ -59,4 +62,4 @@ def test_the_model_of_the_first_chunk_takes_all_the_rows(tmp_path, labels):
 def test_work_that_build_does_on_the_rows_is_refused(tmp_path, build, reason):
     save(tmp_path)
     with pytest.raises(cj.NotSummarizableError, match=reason):
-        summarize_files(build, tmp_path / "*.csv", {"hours": "time spent"}, rows=30)
+        summarize_folder(build, tmp_path)

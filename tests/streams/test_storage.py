@@ -67,8 +67,6 @@ def test_a_prior_of_another_family_or_hierarchy_is_fine():
         {"link": pm.math.log},
         {"link": lambda x: x + 1e-9},
         {"link": lambda x: pm.math.switch(x > 1000, 0, x)},
-        {"sites": ("east", "north", "south")},
-        {"sites": ("north", "east", "south", "west")},
     ],
 )
 def test_another_likelihood_is_refused(change):
@@ -93,15 +91,13 @@ def test_the_same_file_is_not_added_twice(tmp_path):
         lambda: cj.load(saved) + cj.summarize(model, renamed),
         lambda: cj.load(tmp_path / "memory") + cj.load(tmp_path / "memory"),
         lambda: cj.summarize(model, [today, tmp_path / "tod*.csv"]),
+        lambda: cj.summarize(model, [today, renamed]),
         lambda: cj.posterior(model, data=today).update(today),
         lambda: cj.posterior(model, data=saved).update(today),
     ):
         with pytest.raises(cj.InvalidInputError, match="same file twice"):
             twice()
-    with pytest.warns(UserWarning, match="Both are counted"):
-        assert cj.summarize(model, [today, renamed]).rows == 10
-    pd.DataFrame(ROWS)[:2].to_csv(today)
-    assert (cj.load(saved) + cj.summarize(model, today)).rows == 7
+    assert cj.summarize(model, [today, renamed], new_rows=True).rows == 10
 
 
 def test_a_truncated_or_damaged_file_is_refused(tmp_path):
@@ -139,3 +135,18 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
         (statistics + statistics).save(path)
     assert list(tmp_path.iterdir()) == [path]
     assert cj.load(path).rows == 5
+
+
+def test_a_save_keeps_the_mode_and_spares_what_is_not_ours_to_replace(tmp_path):
+    statistics, path, link = cj.summarize(survey()), tmp_path / "saved", tmp_path / "link"
+    statistics.save(path)
+    path.chmod(0o640)
+    link.symlink_to(path)
+    (statistics + statistics).save(link)
+    assert (path.stat().st_mode & 0o777, cj.load(path).rows, link.is_symlink()) == (0o640, 10, True)
+    path.chmod(0o444)
+    (table := tmp_path / "rows.csv").write_text("y\n1\n")
+    for target, cause in [(path, "read-only"), (table, "no file of saved"), (tmp_path, "no file")]:
+        with pytest.raises(cj.InvalidInputError, match=cause):
+            statistics.save(target)
+    assert (cj.load(path).rows, table.read_text()) == (10, "y\n1\n")
