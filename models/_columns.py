@@ -18,7 +18,8 @@ def numeric_columns(
         return (
             [name.strip() for name in chosen.split(",")] if isinstance(chosen, str) else [*chosen]
         )
-    names, words = [], []
+    names: list[str] = []
+    words: list[str] = []
     for name, column in data.items():
         if name not in but:
             cells = pd.Series(column).dropna().astype(str).head(1000)

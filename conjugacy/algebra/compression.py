@@ -5,11 +5,13 @@ takes the Cholesky factor of its products where their condition number shows tha
 and Householder's QR otherwise.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from conjugacy.numerics import matrices
+from conjugacy.numerics.grouping import group_codes as group_codes
 from conjugacy.numerics.resources import thread_map
 
 TILE = 1 << 17  # values factorised at once: they stay in the processor's cache
@@ -20,38 +22,17 @@ NARROW = 80  # columns; wider tiles are left to those threads
 MAX_CONDITION = 2e5  # of the products, scaled to a unit diagonal: they keep 11 digits
 
 
-def group_codes(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows of non-negative integer columns, in lexical order.
-
-    Returns each row's code, and one row for each code.
-    """
-    key, span = np.zeros(rows, np.int64), 1
-    for column in columns:
-        top = int(column.max(initial=0)) + 1
-        if span * top >= 2**62:
-            distinct, key = np.unique(key, return_inverse=True)
-            span = len(distinct)
-        key, span = (column if span == 1 else key * top + column), span * top
-    if span > 4 * rows + 1024:
-        _, member, codes = np.unique(key, return_index=True, return_inverse=True)
-        return codes, member
-    member = np.full(span, -1)
-    member[key] = np.arange(rows)
-    present = member >= 0
-    return (np.cumsum(present) - 1)[key], member[present]
-
-
 def _power_of_two(limit: float) -> int:
     return 1 << max(int(limit).bit_length() - 1, 0)
 
 
 def _strips(tiles: np.ndarray, length: int) -> np.ndarray:
-    """(tiles, K, T) as (tiles, strips, K, length)."""
+    """View (tiles, K, T) as (tiles, strips, K, length)."""
     return tiles.reshape(*tiles.shape[:2], -1, min(length, tiles.shape[2])).swapaxes(1, 2)
 
 
 def _by_products(tiles: np.ndarray) -> np.ndarray | None:
-    """Cholesky factors (tiles, K, K), unless some would lose digits."""
+    """Return Cholesky factors (tiles, K, K), unless some would lose digits."""
     width = tiles.shape[1]
     length = PRODUCT_WORK / (width * (width + 1)) if width <= NARROW else tiles.shape[2]
     strips = _strips(tiles, _power_of_two(length))
@@ -62,16 +43,14 @@ def _by_products(tiles: np.ndarray) -> np.ndarray | None:
     divisors = np.where(norms > 0, norms, 1)
     products /= divisors[:, :, None] * divisors[:, None]
     products[:, range(width), range(width)] = 1
-    try:
-        lower = np.linalg.cholesky(products)
-    except np.linalg.LinAlgError:
+    if np.isnan(lower := matrices.cholesky(products)).any():
         return None
     condition = np.square(np.linalg.inv(lower)).sum((1, 2)).max()
     return lower.mT * norms[:, None] if condition < MAX_CONDITION else None
 
 
 def _factorise(tiles: np.ndarray) -> np.ndarray:
-    """Columns (tiles, K, T) to fewer rows (tiles, m, K) with the same sums of products."""
+    """Reduce columns (tiles, K, T) to fewer rows (tiles, m, K) with the same sums of products."""
     count, width, size = tiles.shape
     if size >= 16 * width and (factors := _by_products(tiles)) is not None:
         return factors
@@ -158,10 +137,31 @@ def _one_pass(
 def compress(
     blocks: Sequence[np.ndarray], weights: np.ndarray | None, codes: np.ndarray | None, rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows V with VᵀV = Σ wₙ vₙvₙᵀ within each group, where vₙ is row n of the blocks side by side.
+    """Find a few rows V for each group, such that VᵀV = Σ wₙ vₙvₙᵀ over the group's rows vₙ.
 
-    A block has shape (rows or 1, k); `codes` is None for a single group. Returns V, with at most
-    K + 2 rows a group, and each row's group.
+    Parameters
+    ----------
+    blocks : arrays of shape (rows or 1, k)
+        Side by side, they hold the K columns of the rows.
+    weights : array of shape (rows,), optional
+        Each row's weight wₙ.
+    codes : array of shape (rows,), optional
+        Each row's group. None means a single group.
+    rows : int
+        The number of rows.
+
+    Returns
+    -------
+    values : array of shape (m, K)
+        The rows V, of which a group has at most K + 2.
+    groups : array of shape (m,)
+        The group of each.
+
+    Examples
+    --------
+    >>> values, _ = compress([np.arange(100.0)[:, None]], None, None, 100)
+    >>> round(float((values**2).sum()))
+    328350
     """
     widths = [block.shape[1] for block in blocks]
     if rows == 0:

@@ -1,15 +1,14 @@
-"""Many values of one distribution as a few, each standing for several, in one pass over memory."""
+"""Reduce many values of one distribution to a few that stand for them, in one pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
-BLOCK = 1 << 16  # values that stay in the processor's cache from one operation to the next
-STRIP = 1 << 13  # the longest product that BLAS computes without waking threads of its own
-_UNIT = np.ones(STRIP)
+from conjugacy.numerics.moments import centred_moments
+
+BLOCK = 1 << 17  # values that stay in the processor's cache from one operation to the next
 
 
 @dataclass(frozen=True)
@@ -22,14 +21,12 @@ class Tally:
 
 
 def _over_blocks(function: Callable[[np.ndarray], tuple], values: np.ndarray) -> np.ndarray:
-    """(results, blocks). Each block is a whole number of strips, or less than one."""
-    size = len(values)
-    edges = sorted({*range(0, size, BLOCK), size - size % STRIP, size})
-    return np.array([function(values[start:stop]) for start, stop in pairwise(edges)]).T
+    """Apply a function to each block, and return an array of shape (results, blocks)."""
+    return np.array([function(values[i : i + BLOCK]) for i in range(0, len(values), BLOCK)]).T
 
 
 def _ones(block: np.ndarray) -> tuple[int, bool]:
-    """How many are 1, and whether the others are 0."""
+    """Count the ones, and tell whether the others are 0."""
     if block.dtype.kind == "f":
         ones = np.count_nonzero(block == 1)
         return int(ones), ones + np.count_nonzero(block == 0) == len(block)
@@ -38,7 +35,7 @@ def _ones(block: np.ndarray) -> tuple[int, bool]:
 
 
 def count_distinct(values: np.ndarray) -> Tally | None:
-    """Of flags or small counts; None for other values."""
+    """Tally flags or small counts. Return None for other values."""
     counts = None
     if _ones(values[:BLOCK])[1]:
         ones, binary = _over_blocks(_ones, values)
@@ -51,25 +48,17 @@ def count_distinct(values: np.ndarray) -> Tally | None:
 
 
 def _moments(block: np.ndarray, about_zero: bool) -> tuple[float, float, float, float]:
-    """Count, origin, the sum about the origin, and the scatter.
+    """Return the count, an origin, the sum about the origin, and the scatter.
 
     The origin is the block's first value, or 0, which saves a pass, if that costs under 3 digits.
     """
-    origin = 0.0 if about_zero else float(block[0])
-    strips = np.subtract(block, origin, dtype=float) if origin else np.asarray(block, float)
-    strips = strips.reshape(-1, min(len(block), STRIP))
-    total, squares = (
-        np.vecdot(strips, _UNIT[: strips.shape[1]]).sum(),
-        np.vecdot(strips, strips).sum(),
-    )
-    scatter = squares - total * (total / len(block))
-    if about_zero and not scatter > 1e-3 * squares:
-        return _moments(block, about_zero=False)
-    return len(block), origin, total, scatter
+    guess, count = np.zeros(1) if about_zero else None, len(block)
+    origin, shift, variance = centred_moments(np.asarray(block[:, None], float), None, guess, 1e3)
+    return count, origin.item(), count * shift.item(), count * variance.item()
 
 
 def mean_and_scatter(values: np.ndarray) -> Tally | None:
-    """All that a sum of squared residuals needs: Σ(μ - x)² = n(μ - x̄)² + Σ(x - x̄)²."""
+    """Tally what a sum of squared residuals needs: Σ(μ - x)² = n(μ - x̄)² + Σ(x - x̄)²."""
     first = values[:256].astype(float)
     moments = partial(_moments, about_zero=abs(first.mean()) < 20 * first.std())
     counts, origins, totals, scatters = _over_blocks(moments, values)

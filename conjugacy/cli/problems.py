@@ -63,6 +63,8 @@ class Sources:
             raise InvalidInputError(f"{twice.name} is given twice, which would count it twice.")
         self.saved = [file for file in self.files if is_saved(file)]
         self.tables = [file for file in self.files if file not in self.saved]
+        if self.saved:
+            script.assume_example_settings()
 
     def __str__(self) -> str:
         names, more = [file.name for file in self.files], len(self.files) - SHOWN_FILES

@@ -101,6 +101,13 @@ class Script:
                 * bool(absent)
             ) from None
 
+    def assume_example_settings(self) -> None:
+        """Take from `SETTINGS` what has no default. Saved statistics refuse a wrong value."""
+        own = self._names.get("SETTINGS")
+        for name, parameter in self._signature.parameters.items():
+            if isinstance(own, dict) and name in own and parameter.default is parameter.empty:
+                self._given = {name: own[name], **self._given}
+
     def settings(self) -> dict[str, Any]:
         """Return every keyword argument of `build`, or raise if one that it needs is not given."""
         bound = self._bind(self._signature.bind)

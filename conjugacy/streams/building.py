@@ -92,11 +92,15 @@ def summarize_files(
     """
     if saved is not None:
         sample = _suited(builder, [samples.in_saved_order(c, saved) for c in sample], saved)
-    done = []
+    done: list[int] = []
+
+    def advance(rows: int) -> None:
+        done.append(rows)
+        progress(rows)
 
     def summarize(reducer: Reducer) -> Statistics:
         chunks = read_chunks(paths, reducer.columns.wanted, None, builder.options)
-        return summarize_chunks(reducer, chunks, lambda n: (done.append(n), progress(n)), new_rows)
+        return summarize_chunks(reducer, chunks, advance, new_rows)
 
     reducer, frame = _built(builder, sample)
     columns = reducer.columns

@@ -8,6 +8,7 @@ model shows whether they are labels.
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def build_with_labels(build: Build, frame: FileFrame) -> tuple[Any, FileFrame]:
     """
     model, given = _build(build, frame)
     shapes = _shapes(model)
-    most = 1 + max([1, *map(np.prod, shapes.values()), *map(len, _coords(model).values())])
+    most = 1 + max([1, *map(prod, shapes.values()), *map(len, _coords(model).values())])
     glance = pd.DataFrame(frame)[:GLANCE_ROWS]
     columns = {
         name: _Spellings.of(frame, name)

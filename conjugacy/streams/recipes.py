@@ -46,7 +46,7 @@ def write_recipe(columns: Columns, proof: RowProof, factor: Factor) -> Recipe:
     labelled = {columns.leaves[c]: g.dim for c, g in groups.items() if g.dim and g.labels}
     separate, picks = separate_groups(graph, factor.name, labelled) if labelled else (set(), {})
     separate = {dim for dim in separate - widths if len(set(labels[dim])) == len(labels[dim])}
-    matrices = [q.precision and q.precision.matrices for q in factor.quadratics]
+    matrices = [q.precision.matrices if q.precision else None for q in factor.quadratics]
     for atom in filter(None, [*factor.atoms, *matrices]):
         wanted = {dim for name in atom.unknowns for dim in picks.get(name, {}).values()}
         separate -= wanted - set(_picked_axes(atom, data, picks, labels).values())
@@ -101,7 +101,7 @@ def _picked_axes(
 def _standard_value(data: Binding, name: str, unknowns: Mapping[str, Axes]) -> np.ndarray:
     """Give an unknown values that are alike for all groups, and otherwise all different."""
     shape = [1 if isinstance(length, str) else length for length in unknowns[name]]
-    steps = np.arange(1, np.prod(shape, dtype=int) + 1) + np.e * list(unknowns).index(name)
+    steps = np.arange(1, np.prod(shape, dtype=int) + 1) + np.pi * list(unknowns).index(name)
     values = 0.25 + 0.5 * (steps * np.sqrt(3) % 1).reshape(shape)
     return np.broadcast_to(values, data.shape(name))[..., None]
 

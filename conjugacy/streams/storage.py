@@ -44,7 +44,8 @@ def fingerprint_of(recipes: Mapping[str, Recipe], version: int = VERSION) -> str
 def write(path: Path, contents: Contents) -> None:
     """Save statistics in the current version."""
     observed, summaries, sources, identity = contents
-    arrays, likelihoods = {}, []
+    arrays: dict[str, np.ndarray] = {}
+    likelihoods = []
     for number, (name, summary) in enumerate(summaries.items()):
         reduced = summary.statistics
         arrays |= {f"{number}/{key}": array for key, array in _arrays_of(reduced).items()}

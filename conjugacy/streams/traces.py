@@ -113,7 +113,9 @@ def excerpt_of(columns: Columns, chunk: Chunk, arrays: Mapping[str, np.ndarray])
     if chunk.path is None or not len(chunk):
         return None
     count, headers = min(len(chunk), 2 * END_ROWS), columns.match(chunk)
-    observed, given, sizes = [], [], np.zeros(count)
+    observed: list[tuple[str, np.ndarray]] = []
+    given: list[tuple[str, np.ndarray]] = []
+    sizes = np.zeros(count)
     for name in arrays.keys() & columns.axes.keys():
         values = _ends(np.moveaxis(np.atleast_1d(arrays[name]), columns.axes[name] or 0, 0))
         values = values.reshape(count, -1)

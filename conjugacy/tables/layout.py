@@ -156,4 +156,4 @@ def _ends_with_its_sum(columns: Iterable[pa.ChunkedArray]) -> Iterable[bool]:
                 values = as_numbers(column)
             except CellError:
                 continue
-            yield np.count_nonzero(values) > 2 and bool(np.isclose(values[:-1].sum(), values[-1]))
+            yield bool(np.count_nonzero(values) > 2 and np.isclose(values[:-1].sum(), values[-1]))

@@ -116,7 +116,8 @@ def _text_rows(path: Path, encoding: str, separator: str, width: int, skipped: i
     )
     with closing(reader):
         for batch in reader:
-            rows, texts = pa.table(batch), {}
+            rows = pa.table(batch)
+            texts: dict[int, str] = {}
             while odd and odd[0][0] <= done + len(rows) + len(texts) + 1:
                 number, texts[number] = odd.popleft()
             if not quotes_checked and _spans_lines(batch, texts.values()):

@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import numpy as np
 import openpyxl
-import pyarrow as pa
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from conjugacy import InvalidInputError
