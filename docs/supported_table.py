@@ -37,6 +37,7 @@ MATRIX = {
     "InverseWishart": lambda: cj.InverseWishart("x", 4, EYE),
 }
 EYE, ONES, REALS = np.eye(2), np.array([1, 1, 1]), np.array([1.5, 2.0, 3.0])
+SPEND = np.array([0.0, 2.0, 3.5])
 ROWS = np.array([[1.0, 2], [0, 1], [3, 1]])
 
 # A likelihood, its unknown argument x, the priors to try, its other arguments, and data.
@@ -56,6 +57,14 @@ CASES = [
     ("Pareto", "alpha=x", POSITIVE, {"m": 1}, REALS),
     ("Laplace", "b=x", POSITIVE, {"mu": 0}, REALS),
     ("Uniform", "upper=x", POSITIVE, {"lower": 0}, REALS),
+    ("Wald", "lam=x", POSITIVE, {"mu": 2}, REALS),
+    ("HurdleGamma", "psi=x", UNIT, {"alpha": 2, "beta": 1}, SPEND),
+    ("HurdleGamma", "beta=x", POSITIVE, {"psi": 0.5, "alpha": 2}, SPEND),
+    ("HurdleLogNormal", "psi=x", UNIT, {"sigma": 1}, SPEND),
+    ("HurdleLogNormal", "mu=x", SCALAR, {"psi": 0.5, "sigma": 1}, SPEND),
+    ("HurdleLogNormal", "tau=x", POSITIVE, {"psi": 0.5}, SPEND),
+    ("HurdlePoisson", "psi=x", UNIT, {"mu": 2}, ONES),
+    ("HurdleNegativeBinomial", "psi=x", UNIT, {"n": 2, "p": 0.5}, ONES),
     ("HalfNormal", "tau=x", POSITIVE, {}, REALS),
     ("Normal", "mu=x", SCALAR, {}, REALS),
     ("Normal", "tau=x", POSITIVE, {}, REALS),

@@ -1,7 +1,10 @@
-"""Links as sums of products of atoms.
+"""A parameter, written as a sum of products of simple functions of the unknowns.
 
-An expression is built from the model's operations alone, so its `monomials` are a proof that holds
-for any data. With data it becomes a `Form`, and with values of the unknowns an array.
+A *link* is the expression that gives a distribution's parameter, such as `rate[group] * hours`. An
+*atom* is one function of the unknowns that is not expanded further, such as `log(rate)`, and a
+*monomial* is a product of atoms. An expression is built from the model's operations alone, so its
+`monomials` hold for any data. With data it becomes a `Form`, and with values of the unknowns an
+array.
 """
 
 from __future__ import annotations
@@ -48,7 +51,10 @@ class Points:
 
 
 class Layout:
-    """Gives each element of some atoms an id, and expressions their forms in those ids."""
+    """Numbers the elements of some atoms from 1, and writes expressions in those numbers.
+
+    Number 0 stands for the constant 1. `sizes` has how many elements each atom has.
+    """
 
     def __init__(self, atoms: Sequence[Atom], data: Data) -> None:
         self.data = data
@@ -66,6 +72,8 @@ class Layout:
 
 
 class Expression:
+    """A tensor that depends on `unknowns`, with values proved to lie in `domain`."""
+
     parts: tuple[Expression, ...] = ()
     unknowns: frozenset[str] = frozenset()
     domain: Domain = Domain.REAL
@@ -82,7 +90,7 @@ class Expression:
         return data.probe(self).shape[:-1]
 
     def apply(self, step: Step) -> Expression:
-        """An elementwise function of this, pushed as near to the unknowns as the algebra allows."""
+        """An elementwise function of this, expanded where it can be: log(a b) is log a + log b."""
         if step in (steps.IF_POSITIVE, steps.IF_PROBABILITY) and self.domain <= step.domain:
             return self
         if step not in self._applied:
@@ -186,7 +194,7 @@ def derived(function: Callable[..., Any], *arguments: Known) -> Known:
 
 @dataclass(frozen=True)
 class Unknown(Expression):
-    """A free variable, as the source of atoms."""
+    """A free variable, which atoms are functions of."""
 
     name: str
     domain: Domain = Domain.REAL
@@ -199,7 +207,7 @@ class Unknown(Expression):
 
 
 class Opaque(Expression):
-    """A source of atoms of which nothing is proved but its domain and what it depends on."""
+    """A result that can be computed, but of which only its domain and its unknowns are known."""
 
     def __init__(
         self,
@@ -216,7 +224,7 @@ class Opaque(Expression):
 
 @dataclass(frozen=True)
 class Atom(Expression):
-    """A chain of steps on a source: what monomials are made of."""
+    """The functions in `chain`, applied in order to `source`: log(1 - p) is two steps on p."""
 
     source: Expression
     chain: tuple[Step, ...] = ()
@@ -334,6 +342,8 @@ class Move(Expression):
 
 
 class Total(Expression):
+    """The sum of a tensor over some of its axes."""
+
     label = "a sum"
 
     def __init__(self, part: Expression, axes: tuple[int, ...]) -> None:
@@ -405,12 +415,12 @@ def move(arrange: Callable[..., np.ndarray], parts: Sequence[Expression]) -> Exp
 
 
 def linear(expression: Total | MatrixProduct) -> Expression:
-    """The expression, as data if it has no unknowns."""
+    """The expression itself, or its value as `Known` if it has no unknowns."""
     return expression if expression.unknowns else Known(lambda d: d.probe(expression)[..., 0])
 
 
 def call(function: Callable[..., np.ndarray], label: str, *parts: Expression) -> Expression:
-    """Any function of arrays whose last axis is points."""
+    """Apply a function that the algebra cannot expand. It sees the points as a last axis."""
     unknowns = frozenset().union(*(part.unknowns for part in parts))
     if not unknowns:
         return Known(lambda data: function(*map(data.probe, parts))[..., 0])

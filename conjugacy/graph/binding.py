@@ -29,7 +29,7 @@ from conjugacy.model.factors import Space
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
-    """An array of float64 or int64."""
+    """Convert data to an array of float64 or int64."""
     try:
         array = np.asarray(np.ma.filled(values, np.nan) if np.ma.is_masked(values) else values)
         return array.astype(np.int64 if array.dtype.kind in "biu" else float, copy=False)
@@ -86,7 +86,7 @@ class Binding:
     def derive(
         self, data: Mapping[str, Any] | None = None, given: Mapping[str, Any] | None = None
     ) -> "Binding":
-        """This snapshot, with more replaced."""
+        """A copy of this snapshot, with more of its data replaced or more variables fixed."""
         return Binding(self.graph, data, given, base=self)
 
     def _replace(self, name: str, array: np.ndarray) -> None:
@@ -116,7 +116,7 @@ class Binding:
                 self.roots[holder] = widen(length)
 
     def value(self, variable: Variable) -> np.ndarray:
-        """A variable that depends on no unknown."""
+        """The value of a variable that depends on no unknown."""
         return self.evaluate(variable, self.probe)[..., 0]
 
     def observation(self, name: str) -> np.ndarray:
@@ -223,7 +223,7 @@ class Binding:
             raise InvalidInputError(f"The parameters of {name!r} are invalid: {error}") from None
 
     def _like(self, variable: Variable) -> np.ndarray:
-        """Something of the variable's shape."""
+        """An array of the variable's shape, whose values mean nothing."""
         if RANDOM not in self.graph.dependencies(variable) or variable.owner is None:
             return self.evaluate(variable, self.probe)
         if is_distribution(variable):
@@ -248,7 +248,7 @@ class Binding:
         ]
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """Of a free variable."""
+        """The shape of a free variable."""
         return self.probe.values[name].shape[:-1]
 
     @cached_property
@@ -299,9 +299,10 @@ class _ProbeValues(dict[str, np.ndarray]):
         binding, graph = self.binding, self.binding.graph
         shape = binding.declared_shape(graph.free[name])
         support, rv = describe_variable(graph, name).support, unwrap(graph.free[name])
-        # The ends of these supports depend on parameters. A point that is a draw tells nothing.
-        bounded = support in (Space.DISCRETE, Space.OTHER) and is_distribution(rv)
-        if bounded and is_library_class(rv.owner.op) and rv not in ancestors([support_point(rv)]):
+        # The ends of these supports depend on parameters.
+        interval = getattr(graph.transforms[name], "name", None) == "interval"
+        bounded = support == Space.DISCRETE or (interval and support != Space.UNIT)
+        if bounded and is_distribution(rv) and is_library_class(rv.owner.op):
             return self._initial(name, binding.probe)
         # An irrational stride: no two elements agree, and no sum of them is 1 by chance.
         steps = np.arange(np.prod(shape, dtype=int)) + 1 + np.pi * list(graph.free).index(name)

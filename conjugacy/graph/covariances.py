@@ -54,7 +54,7 @@ def _keeps_matrices(node: Apply) -> bool:
 
 
 def _scalar_and_rest(links: Links, variable: Variable) -> tuple[Expression, Variable] | None:
-    """variable = scalar × rest."""
+    """Split a product into its scalar factor and the rest, if it has such a factor."""
     if is_scalar_op(variable, scalars.Mul | scalars.TrueDiv) and len(variable.owner.inputs) == 2:
         left, right = variable.owner.inputs
         divides = is_scalar_op(variable, scalars.TrueDiv)

@@ -38,18 +38,27 @@ class Factorization:
 
     @property
     def unnormalised(self) -> str | None:
-        """Why the prior's mass is not known to be 1, so that there is no evidence."""
+        """Why some density is not known to integrate to 1, in which case there is no evidence."""
         return next((f.unnormalised for f in self.factors.values() if f.unnormalised), None)
 
 
 def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
-    """The free variables in `given` count as data, and their priors as likelihoods."""
+    """Read a model as its free variables and the terms of its log density.
+
+    The free variables in `given` count as data, and their priors as likelihoods. NotConjugateError
+    says why a model cannot be read at all.
+    """
     if RAGGED in graph.marks:
         raise NotConjugateError("A shape in the model depends on the value of a free variable.")
     if RANDOM in graph.marks:
         raise NotConjugateError(
             "The model uses random data or a random node that is none of its variables: a "
             "pm.Minibatch, or a .dist() inside an expression."
+        )
+    if graph.adds_booleans:
+        raise NotConjugateError(
+            "The model adds two booleans and then a number, which PyTensor may read as a count or "
+            "as a logical OR. Cast them first, with .astype(int)."
         )
     links = Links(graph, frozenset(given))
     try:
@@ -62,7 +71,7 @@ def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
             "Potential",
             False,
             links.unknowns(potential),
-            obstacle=f"it is in the Potential {name!r}, whose form is not analysed",
+            obstacle=f"it is used by the Potential {name!r}, which may be any function",
             unnormalised=f"the Potential {name!r} has no known normalising constant",
         )
     variables = {
@@ -107,11 +116,11 @@ def _factor(links: Links, name: str) -> Factor:
             "dimensions are too many to normalise numerically"
         )
     elif restriction and graph.unknowns(graph.forward(name)) != own:
-        obstacle = f"the bounds of {name!r} move with its parents"
+        obstacle = f"the bounds that the transform of {name!r} sets depend on other variables"
     elif not is_distribution(rv):
-        obstacle = f"{name!r} is a function of a distribution"
+        obstacle = f"{name!r} is an expression that was observed, and not a distribution"
     elif any(RANDOM in graph.dependencies(v) for v in _plain_parameters(rv)):
-        obstacle = f"a parameter of {name!r} is random, and no variable of this model"
+        obstacle = f"a parameter of {name!r} is a .dist() that is not a variable of the model"
     elif (whole := imputed_vectors(rv)) is not None:
         distribution, pieces = "partly missing MvNormal", [Piece()]
         if observed:
@@ -148,7 +157,7 @@ def _plain_parameters(rv: Tensor) -> list[Tensor]:
 def read_distribution(
     links: Links, rv: Tensor, value: Expression, **options: Any
 ) -> list[Piece | None]:
-    """The log density of `value` under a distribution's node. None stands for an opaque piece."""
+    """The log density of `value` under a node, in pieces. One with no conjugate form is None."""
     node, op = rv.owner, rv.owner.op
     if isinstance(op, CensoredRV):
         base, lower, upper = node.inputs

@@ -52,7 +52,7 @@ def widen(value: Any) -> np.ndarray:
 
 
 def postorder[T](root: T, inputs: Callable[[T], Iterable[T]], done: Container[T]) -> Iterator[T]:
-    """Ancestors first, without recursion. The caller adds each one to `done`."""
+    """Yield each ancestor before what uses it. The caller must add each one to `done`."""
     stack = [root]
     while stack:
         if stack[-1] in done:
@@ -186,7 +186,7 @@ def _solve_triangular(op: Any, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _matrix_function(op: Any) -> Callable[..., np.ndarray] | None:
-    """For leading batch axes."""
+    """The NumPy function of a matrix operation, which takes its batch axes first."""
     if isinstance(op, Dot):
         return np.matmul
     if isinstance(op, MatrixInverse):
@@ -204,7 +204,7 @@ def _axes(op: Any, x: np.ndarray) -> tuple[int, ...]:
 
 
 def _draw(node: Apply, inputs: Sequence[np.ndarray], rng: Any) -> np.ndarray:
-    """One draw a point. `rng` is (generator, number of points)."""
+    """Draw once for each point. `rng` is (generator, number of points)."""
     op, (generator, points), (_, size, *parameters) = node.op, rng, inputs
     batches = [p.shape[: p.ndim - 1 - k] for p, k in zip(parameters, op.ndims_params, strict=True)]
     batch = np.broadcast_shapes(*batches) if size.dtype == object else tuple(size[:, 0])

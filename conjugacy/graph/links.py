@@ -57,7 +57,10 @@ def operation_name(node: Apply) -> str:
 
 
 class Links:
-    """The expression of each variable of a graph, with the free variables in `given` as data."""
+    """Translates the tensors of a model into expressions: call it with one.
+
+    The free variables in `given` count as data. What cannot be expanded becomes one opaque atom.
+    """
 
     def __init__(self, graph: ModelGraph, given: frozenset[str] = frozenset()) -> None:
         self.graph, self.given = graph, given
@@ -109,7 +112,7 @@ class Links:
         if node is None:
             return "a random node"
         if moved_inputs(node) is not None:
-            return "an index or a switch that is itself unknown"
+            return "an index or a switch that depends on an unknown"
         return f"{operation_name(node)}({', '.join(sorted(self.unknowns(variable) - {RAGGED}))})"
 
     def arrangement(self, node: Apply) -> Callable[..., np.ndarray] | None:

@@ -16,14 +16,14 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, extra_ops
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
 from conjugacy.graph.interpreter import IDENTITY, SUBTENSOR, inputs_of, postorder
 
-# Marks among a variable's dependencies, beside the names of free variables.
+# A variable's dependencies are the names of free variables, and any of these marks.
 DATA = "<data>"  # may differ from one data set to the next
 RANDOM = "<random>"  # a random node that is no variable of the model
 RAGGED = "<ragged>"  # has a shape that depends on an unknown's value
@@ -61,7 +61,11 @@ def is_shape(variable: Variable) -> bool:
 
 
 class ModelGraph:
-    """Each dictionary maps a name in the model to its graph."""
+    """A PyMC model, read once.
+
+    `free`, `observed`, `deterministics`, `potentials` and `containers` map the model's names to
+    their graphs. `marks` holds everything that the model's log density depends on.
+    """
 
     def __init__(self, model: Any = None) -> None:
         self.model = model = pm.modelcontext(model)
@@ -86,6 +90,7 @@ class ModelGraph:
         self._named_dims = any(self.free[rv.name] is not rv for rv in model.free_RVs)
         self._placeholders: dict[str, Variable] = {}
         self.shared: list[Variable] = []
+        self.adds_booleans = False
         self._dependencies = {v: frozenset([name]) for v, name in self.inputs.items()}
         for rv, name in self.observed_names.items():
             self._dependencies[rv] = self.dependencies(self.observations[name]) | {DATA}
@@ -161,6 +166,7 @@ class ModelGraph:
             fixed = isinstance(variable, Constant) and variable.name not in self.containers
             return NOTHING if fixed else frozenset([DATA])
         inputs = [self._dependencies[v] for v in node.inputs]
+        self.adds_booleans |= _adds_booleans(variable)
         found = NOTHING.union(*inputs)
         if RAGGED in found:  # a shape may then depend on any value that led to it
             return found
@@ -170,6 +176,21 @@ class ModelGraph:
             return inputs[1] | ({DATA} if inputs[0] else NOTHING)
         varying = [bool(each - {DATA, RANDOM}) for each in inputs]
         return found | {RAGGED} if _shape_varies(node, varying) else found
+
+
+def _adds_booleans(variable: Variable) -> bool:
+    """Whether it is like (a + b) + 1 for booleans a and b.
+
+    As written a + b is a logical OR, but PyTensor's rewrites may merge the sums and count both.
+    """
+    if not is_scalar_op(variable, scalars.Add | scalars.Sub) or variable.type.dtype == "bool":
+        return False
+    for term in variable.owner.inputs:
+        while term.owner and isinstance(term.owner.op, DimShuffle):
+            term = term.owner.inputs[0]
+        if is_scalar_op(term, scalars.Add) and term.type.dtype == "bool":
+            return True
+    return False
 
 
 def _shape_varies(node: Apply, varying: Sequence[bool]) -> bool:

@@ -35,7 +35,7 @@ def likelihood_named(observed: Iterable[str], name: Any, argument: str) -> str:
 
 
 def _batch_shape(data: Binding, name: str, shape: Shape) -> Shape:
-    """Without the axes of one event."""
+    """A variable's shape without the axes of one event, such as those of an MvNormal's vector."""
     op = unwrap(data.graph.random_variable(name)).owner.op
     return shape[: len(shape) - (getattr(op, "ndim_supp", 0) or 0)]
 
@@ -71,7 +71,7 @@ def _new_rows(factor: Factor, old: Binding, new: Binding, rows: Shape) -> Shape:
 
 
 def _as_likelihood(factor: Factor, data: Binding) -> Factor:
-    """A discrete variable's prior is opaque only because its value is unknown."""
+    """Read a prior as if its value were data, which gives a discrete one a conjugate form."""
     if factor.observed or factor.pieces is not None:
         return factor
     value = Known(lambda data: data.probe.values[factor.name][..., 0])

@@ -1,7 +1,7 @@
-"""The family that a variable's support and statistics name.
+"""Find the family of a posterior from its variable's support and statistics.
 
 The density is proportional to exp(Σ coefficient · statistic) on the support, where the
-coefficients are the sum of all messages, the prior's included.
+coefficients are the sums over all the factors, the prior included.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -39,7 +39,7 @@ class Conjugate:
     floored: bool = False
 
     def law(self, coefficients: Sequence[np.ndarray]) -> tuple[Law | None, np.ndarray]:
-        """The laws, and which are proper. An improper one is stood in for by a proper one."""
+        """The batch of laws and a mask of the proper ones. The others hold a proper stand-in."""
         with np.errstate(all="ignore"):
             proper, *arguments = self.parameters(*coefficients)
         for argument in arguments:

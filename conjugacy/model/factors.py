@@ -188,7 +188,7 @@ class _OtherValues:
 class Factor:
     """One term of the model's log density: a prior, a likelihood or a Potential.
 
-    `pieces` is None where the density is opaque, for the reason in `obstacle`.
+    `pieces` is None where the density has no conjugate form, for the reason in `obstacle`.
     `unnormalised` says why its mass is not known to be 1. `check(data, name)` raises on data that
     PyMC would refuse, whatever the density.
     """
@@ -204,7 +204,7 @@ class Factor:
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
-        """In an order that depends on the model's structure alone."""
+        """The atoms of all its pieces, in an order that depends on the model's structure alone."""
         expressions = [e for piece in self.pieces or () for e in piece.expressions()]
         return tuple(dict.fromkeys(a for e in expressions for m in e.monomials for a in m))
 
@@ -235,7 +235,7 @@ class Factor:
             return self._reduce(layout)
 
     def _tally(self, layout: Layout) -> tuple[Layout, Tally] | None:
-        """Where many rows share all their parameters, data with a few that stand for them."""
+        """If many rows share all their parameters, replace them by a few rows with counts."""
         [piece, *others] = self.pieces or [Piece()]
         if others or not self.observed or not piece.arguments:
             return None

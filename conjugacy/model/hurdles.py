@@ -11,15 +11,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from conjugacy.algebra.expressions import Expression, Known, derived
-from conjugacy.algebra.steps import Step
+from conjugacy.algebra.steps import IF_POSITIVE, IF_PROBABILITY, Step
 from conjugacy.families import Law
 from conjugacy.families.laws.hurdle import Hurdle
 from conjugacy.model import densities
 from conjugacy.model.factors import Piece, Space
-from conjugacy.model.ranges import COUNT, NON_NEGATIVE, PROBABILITY
+from conjugacy.model.ranges import COUNT, NON_NEGATIVE, PROBABILITY, Range
 from conjugacy.model.records import Density
 
 _LOG_CHANCE_OF_ANY = Step("log_chance_of_any", lambda rate: np.log(-np.expm1(-rate)))
+
+
+def _range_check(allowed: Range) -> Step:
+    """0 inside the range, and NaN outside."""
+    return Step(f"if {allowed.rule}", lambda x: np.where(allowed.values.contains(x), 0, np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,7 @@ class HurdleDensity(Density):
 
 def _hurdle(base: Density, zero_rate: Callable[..., Expression] | None = None) -> HurdleDensity:
     """For a count, `zero_rate` gives -log P(0) from the base's parameters."""
+    own = {name: described for name, described in base.arguments.items() if name != "x"}
 
     def define(x: Expression, psi: Expression, *parameters: Expression) -> Piece | None:
         if not isinstance(x, Known):
@@ -42,15 +48,19 @@ def _hurdle(base: Density, zero_rate: Callable[..., Expression] | None = None) -
         linear = piece.linear
         if zero_rate is not None:
             linear -= zero_rate(*parameters).apply(_LOG_CHANCE_OF_ANY)
+        linear = crossing.linear + positive * linear
+        for parameter, (allowed, _) in zip(parameters, own.values(), strict=True):
+            chains = {step for m in parameter.monomials for atom in m for step in atom.chain}
+            if allowed and chains & {IF_POSITIVE, IF_PROBABILITY}:  # PyMC checks the zeros' too
+                linear += parameter.apply(_range_check(allowed))
         quadratic = (q := piece.quadratic) and replace(q, weight=positive * q.weight)
-        return replace(piece, linear=crossing.linear + positive * linear, quadratic=quadratic)
+        return replace(piece, linear=linear, quadratic=quadratic)
 
     def law(psi: np.ndarray, *parameters: np.ndarray) -> Law:
         return Hurdle(psi, base.law(*parameters))
 
     support, values = (Space.DISCRETE, COUNT) if zero_rate else (Space.OTHER, NON_NEGATIVE)
-    _, *parameters = base.arguments.items()
-    arguments = dict([("x", (values, 0)), ("psi", (PROBABILITY, 0)), *parameters])
+    arguments = {"x": (values, 0), "psi": (PROBABILITY, 0), **own}
     return HurdleDensity(f"Hurdle{base.name}", support, arguments, define, law, base=base)
 
 

@@ -30,7 +30,7 @@ type Array = np.ndarray
 
 
 def core_of(family: Family) -> int:
-    """The axes of one η."""
+    """The number of axes that one η has: 0 for a number, 1 for a vector."""
     return int(family.n_statistics > 1)
 
 
@@ -40,7 +40,7 @@ def as_vectors(family: Family, eta: Array) -> Array:
 
 @dataclass(frozen=True)
 class Prior:
-    """A family with the h₀ of its conjugate prior: all that is not λ."""
+    """A conjugate prior without its parameters λ: the family, and the base measure h₀."""
 
     family: Family
     log_base: Callable[[Array], Array] | None = None
@@ -54,7 +54,7 @@ class Prior:
         return self.is_named or self.family.n_statistics <= MAX_DIMENSION
 
     def log_h0(self, eta: Array) -> Array:
-        """(..., k) to (...)."""
+        """The log of the base measure at η of shape (..., k), with shape (...)."""
         if self.log_base is None:
             return np.zeros(eta.shape[:-1])
         flat = eta.reshape(-1, eta.shape[-1])
@@ -66,7 +66,7 @@ class Prior:
         return _law(self, first.tobytes(), first.shape, second.tobytes(), second.shape)
 
     def proper(self, lambda1: Array, lambda2: Array) -> Array:
-        """Which of a batch have finite mass."""
+        """A mask of the parameters λ at which the prior has finite mass."""
         first, second = np.broadcast_arrays(lambda1, np.asarray(lambda2)[..., None])
         finite = np.isfinite(first + second).all(-1)
         if self.log_base is None and (form := equivalent_of(self.family)):
@@ -85,7 +85,7 @@ class Prior:
             return False
 
     def log_normalizer(self, lambda1: Array, lambda2: Array, gradient: bool = False) -> Array:
-        """(...), and inf where λ is improper; or its gradient in (λ₁, λ₂), (..., k + 1)."""
+        """log Z(λ), which is inf where λ is improper; or its gradient, of shape (..., k + 1)."""
         first, second = np.broadcast_arrays(lambda1, np.asarray(lambda2)[..., None])
         out = np.zeros((*first.shape[:-1], first.shape[-1] + 1))
         out = out if gradient else out[..., 0] + np.inf
@@ -222,7 +222,10 @@ class NaturalConjugate(Conjugate):
         return not self.prior.is_named and len(self.statistics) == 3
 
     def log_normalizers_near(self, base: Array, element: Array, changed: Array) -> Array:
-        """Of flat coefficients that are a row away from base[element], on those laws' own nodes."""
+        """The log normalisers at `changed`, each of which differs by one row from base[element].
+
+        They reuse the quadrature nodes of those base laws.
+        """
         k, out = self.prior.family.n_statistics, np.empty(len(changed))
         law = self.prior.law(base[:, :k], -base[:, k])
         gaps = changed - base[element]

@@ -105,13 +105,15 @@ def exponential_of(law: Law) -> Law:
 
 
 def by_groups(shape: Shape, groups: Iterator[tuple[np.ndarray, Law]]) -> Law:
-    """One law from the flat laws of some elements each."""
+    """Join laws that each cover some flat positions into one law of this shape."""
     rows, laws = zip(*groups, strict=True)
     return patchwork(laws, np.argsort(np.concatenate(rows)).reshape(shape)[()])
 
 
 class LinkLaws:
-    """`marginal` gives any free variable's law, and `laws` holds those of the conjugate blocks.
+    """Finds the posterior law of an expression of the free variables, where it has a named one.
+
+    `marginal` gives any free variable's law, and `laws` holds those of the conjugate blocks.
 
     NotConjugateError from here has a clause as its message, to follow the name of what was asked.
     """
@@ -203,13 +205,13 @@ class LinkLaws:
         return owners
 
     def variances(self, design: sparse.csr_array) -> np.ndarray:
-        """Of each row, with every unknown weight at 1."""
+        """The posterior variance of each row of a design, with every unknown precision at 1."""
         if self.scaled is None or not design.nnz:
             return np.zeros(design.shape[0])
         return self.scaled.solution.variances(design)
 
     def covariances(self, design: sparse.csr_array, d: int) -> np.ndarray:
-        """Within each run of d rows, (runs, d, d), from the variances of sums."""
+        """The covariance within each run of d rows, (runs, d, d), from the variances of sums."""
         std = np.sqrt(self.variances(design))
         unit = sparse.diags_array(1 / np.where(std > 0, std, 1)) @ design
         parts, std = [unit[j::d] for j in range(d)], std.reshape(-1, d)

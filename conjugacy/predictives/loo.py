@@ -26,7 +26,7 @@ type Shape = tuple[int, ...]
 
 
 def unit_shape(factor: Factor, data: Binding) -> Shape:
-    """That of PyMC's pointwise log-likelihood. The pieces of a path make one element."""
+    """The shape of PyMC's pointwise log-likelihood, in which a random walk is one element."""
     assert factor.pieces is not None
     with np.errstate(all="ignore"):
         shape = factor.pieces[0].validate(Layout(factor.atoms, data), factor.name)
@@ -55,7 +55,7 @@ class _Squares:
         self.leverage = unit * self.weight[:, None, None]
 
     def messages(self, sign: int) -> tuple[Messages, np.ndarray]:
-        """With the row counted again (+1) or left out (-1); and the rows that lose their digits."""
+        """Each row's message if counted again (+1) or left out (-1), and which are too rounded."""
         r, size = self.residual, self.leverage.shape[-1]
         kept = np.eye(size) + sign * self.leverage
         if size == 1:

@@ -1,7 +1,9 @@
-"""What one row's message does to the log normalisers of the conjugate blocks.
+"""What one row does to the log normalisers of the conjugate posteriors.
 
-log E exp(message) is a difference of log normalisers, whatever the family. With the message added
-it is a predictive density, and with it taken away, a density that leaves the row out.
+A row's log density is a sum of statistics times coefficients, here called its *message*. Whatever
+the family, log E exp(message) is a difference of two log normalisers. With the message added to the
+posterior that is the row's predictive density. With it taken away, it is the density of the row
+given all the others.
 """
 
 from collections.abc import Iterator, Sequence
@@ -62,7 +64,7 @@ def flat_coefficients(block: ConjugateBlock, table: AtomTable) -> np.ndarray:
 
 
 def _log_normalizers(block: ConjugateBlock, flat: np.ndarray) -> np.ndarray:
-    """+inf where the law is improper."""
+    """The log normaliser at each row of coefficients, or +inf where the law is improper."""
     events = [*block.events, *[()] * block.family.floored]
     parts = np.split(flat, np.cumsum(list(map(prod, events)))[:-1], axis=1)
     law, proper = block.family.law([p.reshape(-1, *e) for p, e in zip(parts, events, strict=True)])

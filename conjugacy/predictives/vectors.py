@@ -71,7 +71,7 @@ def mv_normal(links: LinkLaws, piece: Piece, data: Binding, shape: Shape, cov: A
 
 
 def _concentrations(links: LinkLaws, p: Expression, data: Binding) -> np.ndarray | None:
-    """a, if each vector of probabilities is all the shares of one Dirichlet or Beta."""
+    """The concentrations, if each vector of p is all the shares of one Dirichlet or Beta."""
     if any(len(monomial) != 1 for monomial in p.monomials):
         return None
     terms = links.terms(p, data)

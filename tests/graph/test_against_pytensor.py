@@ -81,7 +81,7 @@ def hold_against_pytensor(seed):
         known = np.isfinite(theirs).all(0)
         agree(points(links(variable)), theirs, f"{name} by the algebra", known)
         agree(by_form(links(variable), points), theirs, f"{name} by its monomials", known)
-    if RAGGED in graph.marks:
+    if RAGGED in graph.marks or graph.adds_booleans:
         with pytest.raises(cj.NotConjugateError):
             factorize(graph)
         return
@@ -100,7 +100,7 @@ def hold_against_pytensor(seed):
         agree(ours, density, "the density by the algebra")
 
 
-@pytest.mark.parametrize("seed", range(len(grammar.DISTRIBUTIONS)))
+@pytest.mark.parametrize("seed", [*range(len(grammar.DISTRIBUTIONS)), 679, 769])
 def test_a_quick_set(seed):
     hold_against_pytensor(seed)
 
@@ -123,9 +123,8 @@ class SentToPyMCError(Exception):
     pass
 
 
-@pytest.mark.parametrize(
-    "role", ["leaf", *(pytest.param(r, marks=pytest.mark.long) for r in ("prior", "likelihood"))]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("role", ["leaf", "prior", "likelihood"])
 @pytest.mark.parametrize("label", grammar.DISTRIBUTIONS)
 def test_every_distribution_is_sampled_or_sent_to_pymc(label, role, monkeypatch):
     def refuse(*_, **__):
@@ -139,7 +138,9 @@ def test_every_distribution_is_sampled_or_sent_to_pymc(label, role, monkeypatch)
             "i": grammar.COUNTS,
         }
         vector = pytensor.tensor.as_tensor(fixed[kind])
-        return vector if role == "prior" or kind == "i" else vector * share
+        # PyMC has no log density for a free Wishart whose scale is unknown.
+        plain = role == "prior" or kind == "i" or (label, role) == ("Wishart", "leaf")
+        return vector if plain else vector * share
 
     monkeypatch.setattr(pm, "sample", refuse)
     with pm.Model() as model:

@@ -52,6 +52,22 @@ def test_shapes_that_depend_on_values():
         sample(model, draws=50)
 
 
+def test_indicators_cast_to_float_add_up():
+    with pm.Model() as model:
+        a, b = pm.Uniform("a", 9, 10), pm.Uniform("b", 29, 30)
+        steps = (a < T).astype(float) + (~(b >= T)).astype(float)
+        pm.Normal("y", pm.Normal("k", 0, 10) * steps, 0.01, observed=3.0 * (T > 9) + 3 * (T > 29))
+    assert sample(model)["k"].mean() == pytest.approx(3, abs=0.005)
+
+
+def test_a_sum_of_booleans_that_pytensor_rewrites_is_left_to_pymc():
+    with pm.Model():
+        x = pm.Data("x", T)
+        pm.Poisson("y", pm.Gamma("rate", 2, 1) * ((x > 10) + (x > 30) + 1), observed=T)
+        with pytest.raises(cj.NotConjugateError, match="adds two booleans"):
+            cj.posterior()
+
+
 def test_probes_lie_in_the_support():
     with pm.Model() as model:
         year = pm.DiscreteUniform("year", 1980, 2019)

@@ -1,4 +1,7 @@
-"""A likelihood written out in a vocabulary of our own, which priors and row counts do not enter."""
+"""Write a likelihood as text, so that saved statistics can be matched to a model.
+
+The text is the same whatever the priors, the number of rows and the version of PyTensor.
+"""
 
 import hashlib
 from collections.abc import Sequence
