@@ -11,7 +11,7 @@ from conjugacy.blocks.atoms import Joint, Monomials
 from conjugacy.blocks.conjugate import ConjugateBlock, as_linear
 from conjugacy.blocks.gaussian.scaled import ScaledGaussian
 from conjugacy.blocks.gaussian.sparse import GaussianBlock
-from conjugacy.blocks.interface import EPSILON, Block, Terms
+from conjugacy.blocks.interface import EPSILON, Block, Continuable, Terms
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
 from conjugacy.model.factors import Factor
@@ -114,14 +114,24 @@ class Collapsed:
         return total, error
 
     def draw(
-        self, values: Mapping[str, np.ndarray], count: int, rng: np.random.Generator
+        self,
+        values: Mapping[str, np.ndarray],
+        count: int,
+        rng: np.random.Generator,
+        nearest: Points | None = None,
     ) -> dict[str, np.ndarray]:
-        """Every free variable, given the remainder's values. Points are last."""
+        """Every free variable, given the remainder's values. Points are last.
+
+        Where rounding has ended the blocks' arithmetic, `nearest` are points at which it has not.
+        """
         drawn = dict(values)
         points = Points(self.data, drawn)
         with np.errstate(all="ignore"):
             for part in reversed(self.parts):
-                drawn.update(part.draw(points, count, rng))
+                if nearest is not None and isinstance(part, Continuable):
+                    drawn.update(part.draw_beyond(Points(self.data, values), nearest, count, rng))
+                else:
+                    drawn.update(part.draw(points, count, rng))
             for name in self.plan.forward:
                 drawn[name] = self.data.draw_forward(name, points, count, rng)
         return drawn

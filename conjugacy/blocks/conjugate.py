@@ -119,6 +119,14 @@ class ConjugateBlock:
             return {self.name: np.moveaxis(self.law(points).sample(count, rng), 0, -1)}
         return {self.name: np.moveaxis(self.law(points, count).sample((), rng), 0, -1)}
 
+    def draw_beyond(
+        self, points: Points, nearest: Points, count: int, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """A law needs none of the digits that its normaliser loses, so it serves if it exists."""
+        proper = self.family.law(self.coefficients(points, count))[1].reshape(count, -1).all(1)
+        values = {n: np.where(proper, points.values[n], v) for n, v in nearest.values.items()}
+        return self.draw(Points(points.data, values), count, rng)
+
     def _coefficients(
         self, values: np.ndarray, batch: tuple[int, ...], floor: np.ndarray
     ) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -55,6 +55,16 @@ class Block(Protocol):
 
     def draw(self, points: Points, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Draw the block's variables at each point."""
+
+
+@runtime_checkable
+class Continuable(Protocol):
+    """A block that loses its digits at extreme points of the remainder, and can still be drawn."""
+
+    def draw_beyond(
+        self, points: Points, nearest: Points, count: int, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """Draw at `points`, given the `nearest` points at which the block can be computed."""
 
 
 class GaussianLike(Block, Protocol):

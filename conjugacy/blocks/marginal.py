@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.errors import ImproperError, InvalidInputError
@@ -15,8 +16,10 @@ from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.remainder import Remainder
 from conjugacy.model.plan import Plan
 from conjugacy.numerics.resources import thread_map
+from conjugacy.sampler.edges import Edges
 
 CHUNK_VALUES = 1_500_000  # a few milliseconds of work, and little memory
+SATURATED = 30.0  # on a log or logit scale; no model means to put a bound farther out
 
 
 class Marginal:
@@ -61,6 +64,7 @@ class Marginal:
             self.settings.append(setting)
         self.remainder = Remainder(data, plan.remainder, self.branches[0].leftover)
         self._chunk = 8
+        self.edges: Edges | None = None  # beyond which terms are continued, once they are known
 
     def set_pilot(self, vector: np.ndarray) -> None:
         """Centre the arithmetic on a point. Needed once, before any evaluation."""
@@ -72,14 +76,49 @@ class Marginal:
         self.cost = branch.work + sum(value.size for value in points.memo.values())
         self._chunk = 8 * int(np.clip(CHUNK_VALUES // (8 * max(self.cost, 1)), 1, 1024))
 
-    def _by_setting(self, vectors: np.ndarray) -> np.ndarray:
-        """Log density and rounding error, (2, settings, n)."""
-        out = np.empty((2, len(self.branches), len(vectors)))
+    def terms(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value and the rounding error of each term of each setting, (settings × terms, n).
+
+        A setting's first term is its collapsed model, and the others are the remainder's own.
+        """
+        found = []
         with np.errstate(all="ignore"):
-            for position, branch in enumerate(self.branches):
+            for branch in self.branches:
                 points = self.remainder.points(vectors, branch.data)
                 density, error = branch.log_density(points, len(vectors))
-                out[:, position] = density + self.remainder.log_density(points), error
+                found.append([density, *self.remainder.log_terms(points), error])
+        out = np.zeros((2, len(found), len(found[0]) - 1, len(vectors)))
+        for position, (*own, error) in enumerate(found):
+            out[1, position, 0] = error
+            for term, value in enumerate(own):
+                out[0, position, term] = value
+        values, errors = out.reshape(2, -1, len(vectors))
+        return values, errors
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(self.branches), -1, *values.shape[1:]).sum(1)
+
+    def combine(self, values: np.ndarray) -> np.ndarray:
+        """The log density from the values of its `terms`."""
+        totals = self._totals(values)
+        totals = np.where(np.isfinite(totals), totals, -np.inf)
+        return totals[0] if len(totals) == 1 else logsumexp(totals, axis=0)
+
+    def overflows(self, inside: np.ndarray, outside: np.ndarray) -> bool:
+        """Whether it is floating point that ends between two vectors, and not the support."""
+        if (np.abs(outside[self.remainder.transformed & (inside != outside)]) > SATURATED).any():
+            return True
+        points = self.remainder.points(inside[None], self.branches[0].data)
+        self.branches[0].log_density(points, 1)
+        self.remainder.log_terms(points)
+        sizes = [np.abs(v[v != 0]) for v in points.memo.values() if v.dtype.kind == "f"]
+        return any(((size < 1e-60) | (size > 1e60) & (size < np.inf)).any() for size in sizes)
+
+    def _by_setting(self, vectors: np.ndarray) -> np.ndarray:
+        """Log density and rounding error, (2, settings, n)."""
+        with np.errstate(all="ignore"):
+            terms = self.edges.terms(self, vectors) if self.edges else self.terms(vectors)
+            out = np.array([self._totals(part) for part in terms])
         return np.where(np.isfinite(out).all(0), out, np.array([-np.inf, 0])[:, None, None])
 
     @cached_property
@@ -113,6 +152,15 @@ class Marginal:
         cumulative = self.setting_probabilities(vectors).cumsum(1)
         return (cumulative < rng.random((len(vectors), 1)) * cumulative[:, -1:]).sum(1)
 
+    def _nearest(self, vectors: np.ndarray, setting: int) -> Points | None:
+        """The points at which a setting's blocks can be computed, if those are not the vectors."""
+        if self.edges is None:
+            return None
+        term = setting * self.edges.bounds.shape[1] // len(self.branches)
+        if np.array_equal(nearest := self.edges.nearest(vectors, term), vectors):
+            return None
+        return self.remainder.points(nearest, self.branches[setting].data)
+
     def draw(
         self, vectors: np.ndarray, chosen: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
@@ -123,7 +171,8 @@ class Marginal:
             count = int(mask.sum())
             with np.errstate(all="ignore"):
                 values = self.remainder.points(vectors[mask], branch.data).values
-            values = branch.draw({**values, **branch.data.given}, count, rng)
+                nearest = self._nearest(vectors[mask], position)
+            values = branch.draw({**values, **branch.data.given}, count, rng, nearest)
             if count == len(vectors):
                 return values
             for name, value in values.items():

@@ -1,6 +1,6 @@
 """PyMC's own log densities and transforms, for the variables that are not integrated out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import cast
@@ -114,6 +114,15 @@ class Remainder:
         self.sizes = [prod(shape) for shape in self._shapes]
         self.dimension = sum(self.sizes)
 
+    def mask(self, names: Container[str]) -> np.ndarray:
+        """Which coordinates belong to these variables, (dimension,)."""
+        return np.repeat([name in names for name in self.names], self.sizes).astype(bool)
+
+    @cached_property
+    def transformed(self) -> np.ndarray:
+        """Which coordinates are on a log, logit or other such scale, (dimension,)."""
+        return self.mask([name for name in self.names if self.data.graph.transforms[name]])
+
     def name_of(self, coordinate: int) -> str:
         return self.names[int(np.searchsorted(np.cumsum(self.sizes), coordinate, side="right"))]
 
@@ -132,19 +141,26 @@ class Remainder:
             values[name] = data.evaluate(backward, points)
         return points
 
-    def _total(self, graphs: Sequence[Variable], points: Points) -> np.ndarray | float:
+    def _each(self, graphs: Sequence[Variable], points: Points) -> list[np.ndarray]:
         data = cast(Binding, points.data)
-        return sum((total_at_points(data.evaluate(graph, points)) for graph in graphs), 0.0)
+        return [total_at_points(data.evaluate(graph, points)) for graph in graphs]
+
+    def _log_jacobians(self, points: Points) -> list[np.ndarray]:
+        own = [cholesky_coordinates.log_jacobian(points.values[key]) for key in self._cholesky]
+        own += [_log_window(points.values[key]) for key in self._angles]
+        return [*map(total_at_points, own), *self._each(self._jacobians, points)]
 
     def log_jacobian(self, points: Points) -> np.ndarray | float:
         """Of the map from vectors to values, (n,)."""
-        own = [cholesky_coordinates.log_jacobian(points.values[key]) for key in self._cholesky]
-        own += [_log_window(points.values[key]) for key in self._angles]
-        return sum(map(total_at_points, own), self._total(self._jacobians, points))
+        return sum(self._log_jacobians(points), 0.0)
+
+    def log_terms(self, points: Points) -> list[np.ndarray]:
+        """Each chosen factor's log density and each Jacobian, (n,) or (1,)."""
+        return [*self._each(self._terms, points), *self._log_jacobians(points)]
 
     def log_density(self, points: Points) -> np.ndarray | float:
-        """The chosen factors and the Jacobians, (n,)."""
-        return self._total(self._terms, points) + self.log_jacobian(points)
+        """The sum of the chosen factors and the Jacobians, (n,)."""
+        return sum(self.log_terms(points), 0.0)
 
     def require_possible(self, vector: np.ndarray) -> None:
         """Raise, naming the factor, if the density at the vector is zero or undefined."""
@@ -172,14 +188,47 @@ class Remainder:
     def _forward(self) -> list[Variable]:
         return [self.data.graph.forward(name) for name in self.names]
 
+    def scatter(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws (count, dimension) from the prior, or from a wide stand-in where it has none."""
+        data, graph = self.data, self.data.graph
+        values: dict[str, np.ndarray] = {}
+        points, undrawn = Points(data, values), set()
+        with np.errstate(all="ignore"):
+            for name in [
+                rv.name for rv in _with_ancestors(graph, self.names) if rv.name in graph.free
+            ]:
+                try:
+                    drawn = data.draw_forward(name, points, count, rng)
+                except (NotImplementedError, InvalidInputError):
+                    drawn = data.probe.values[name]
+                    undrawn.add(name)
+                if "ordered" in str(graph.transforms[name]).lower():
+                    drawn = np.sort(drawn, axis=-2)
+                values[name] = np.broadcast_to(drawn, (*drawn.shape[:-1], count))
+            vectors = self.unconstrain(values)
+        wide = rng.standard_normal(vectors.shape)
+        wide *= np.where(self.transformed, 4, 10 ** rng.uniform(-1, 4, (count, 1)))
+        return np.where(np.isfinite(vectors) & ~self.mask(undrawn), vectors, self.centre + wide)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The initial point that the model itself gives, (dimension,)."""
+        return self.start()
+
     def start(self, initvals: Mapping[str, object] | None = None) -> np.ndarray:
-        """PyMC's initial point, (dimension,)."""
+        """PyMC's initial point (dimension,), with `initvals` in any form that PyMC takes."""
         if not self.names:
             return np.empty(0)
         graph = self.data.graph
         model = graph.model
         rvs = [rv for rv in _with_ancestors(graph, self.names) if rv.name in graph.free]
-        chosen = {name: (initvals or {}).get(name) for name in graph.free}
+        chosen = dict.fromkeys(graph.free)
+        for name, value in (initvals or {}).items():
+            if name not in graph.free:  # a transformed value, such as sigma_log__
+                [name] = [own for own, v in graph.value_variables.items() if v.name == name]
+                inputs = model.named_vars[name].owner.inputs
+                value = graph.transforms[name].backward(np.asarray(value, float), *inputs)
+            chosen[name] = value
         strategies = {
             rv: model.rvs_to_initial_values.get(rv) if chosen[rv.name] is None else chosen[rv.name]
             for rv in rvs

@@ -149,6 +149,8 @@ def _follow(decision: Decision, request: Request) -> xr.DataTree:
     whole = decision.routes[-1]
     reason, doubt, problem = decision.reason, "", decision.problem
     for route, following in zip(decision.routes, [*decision.routes[1:], whole], strict=True):
+        if doubt and route.method in BY_PYMC and route is not whole:
+            continue  # the reduced model has the very density that could not be sampled
         request = replace(request, reason=reason, budget=following.cost)
         try:
             if problem is not None and route is not whole:

@@ -42,6 +42,8 @@ class CollapsedRoute:
         plan, factors = problem.plan, problem.structure.factors
         if problem.obstacle:
             return Declined(problem.obstacle)
+        if atoms := [n for n in plan.remainder if problem.structure.variables[n].point_mass]:
+            return Declined(f"{atoms[0]!r} has a point mass, which a density does not show")
         if plan.closed_form:
             return cls(problem, 0.0)
         if (dimension := problem.dimension(plan.remainder)) > MAX_SAMPLED_DIMENSION:
@@ -59,8 +61,10 @@ class CollapsedRoute:
     def sample(self, request: Request) -> xr.DataTree | Declined:
         try:
             run = self._run(request)
-        except (UnreliableError, TooLargeError) as error:
-            if self.problem.integrate is not None and isinstance(error, TooLargeError):
+        except UnreliableError as error:
+            return Declined(str(error), error.doubt)
+        except TooLargeError as error:
+            if self.problem.integrate is not None:
                 raise
             return Declined(str(error))
         return deliver(self, self.problem, request, run)
@@ -69,10 +73,11 @@ class CollapsedRoute:
         marginal, plan = self.problem.marginal, self.problem.plan
         marginal.cores, shape = request.cores, (request.chains, request.draws)
         attrs: dict[str, Any] = {}
+        doubt = ""
         if plan.remainder:
             with progress_bar("Sampling", shape[0] * shape[1], request.progressbar) as advance:
-                initvals = request.initvals[0] if request.initvals else None
-                chains = sample_marginal(marginal, shape, request.rng, initvals, advance)
+                sampled = sample_marginal(marginal, shape, request.rng, request.initvals, advance)
+            chains, doubt = sampled.chains, sampled.doubt
             moved, shape = chains.points, chains.log_density.shape
             stats = {"marginal_logp": chains.log_density, "accepted": chains.accepted}
             evidence = chains.log_evidence, chains.log_evidence_error
@@ -81,14 +86,14 @@ class CollapsedRoute:
             vectors, moved, stats = np.empty((shape[0] * shape[1], 0)), None, {}
             find_start(marginal, request.rng)
             evidence = marginal(vectors[:1]).item(), 0.0
-        if evidence[0] is not None and marginal.structure.unnormalised is None:
+        if evidence[0] is not None and not doubt and marginal.structure.unnormalised is None:
             attrs = {"log_evidence": evidence[0], "log_evidence_error": evidence[1]}
         chosen = marginal.choose_settings(vectors, request.rng)
 
         def drawer(index: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
             return marginal.draw(vectors[index], chosen[index], rng)
 
-        return Run(self._description(), drawer, shape, stats, attrs, moved)
+        return Run(self._description(), drawer, shape, stats, attrs, moved, doubt)
 
     def _description(self) -> str:
         plan, enumerated = self.problem.plan, self.problem.enumerated

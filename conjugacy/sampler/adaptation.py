@@ -10,6 +10,7 @@ from conjugacy.sampler.component import Component
 from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.modes import Mode, as_starts, distinct, find_modes, search_modes
 from conjugacy.sampler.proposal import Proposal
+from conjugacy.sampler.search import MAX_MODES
 from conjugacy.sampler.warps import PROFILE, warps_from_profiles
 from conjugacy.sampler.weights import (
     MAX_STEPS,
@@ -22,7 +23,7 @@ from conjugacy.sampler.weights import (
 )
 
 ROUND_SIZES = (1, 2, 4, 4, 8, 8, 8, 8, 8, 8)  # in multiples of the first
-MAX_MODES = 32
+LIGHT_MODES = 32  # how many are covered even if they seem to hold next to no mass
 MAX_SPLIT_COMPONENTS = 8
 CLOSE_FIT = 0.9  # of the importance ESS fraction
 NEGLIGIBLE_MASS = 20.0  # nats below the heaviest mode; Laplace's estimate can be far out
@@ -57,13 +58,16 @@ def fit_proposal(
     rng: np.random.Generator,
     *,
     modes: list[Mode] | None = None,
+    complete: bool = True,
 ) -> Proposal:
     """A proposal for the target, from a search about starts (s, d) or from the modes given.
+
+    Unless those are said to be `complete`, a far point of great weight starts another climb.
 
     Raises NoDecayError, an ImproperError, if the search meets a density that does not decay. A
     target that cannot be fitted gives a proposal that is not `reliable`.
     """
-    searches = 2 if modes is None else 0
+    searches = 0 if modes is not None and complete else 2
     if modes is None:
         modes = search_modes(log_density, as_starts(starts), rng)
     if not modes:
@@ -118,7 +122,8 @@ def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Bumps:
     """A component for each mode that matters, shaped by the density along its axes."""
     masses = np.array([mode.log_mass for mode in modes])
     kept = np.argsort(-masses)[:MAX_MODES]
-    kept = kept[masses[kept] > masses.max() - NEGLIGIBLE_MASS]
+    depths = np.where(np.arange(len(kept)) < LIGHT_MODES, NEGLIGIBLE_MASS, NEGLIGIBLE_MASS / 2)
+    kept = kept[masses[kept] > masses.max() - depths]
     probes = [modes[i].location + PROFILE[:, None] * modes[i].factor.T[:, None] for i in kept]
     components = tuple(
         Component(

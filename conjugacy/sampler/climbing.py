@@ -49,18 +49,24 @@ class Climbers:
         return self.axes / np.sqrt(_bend(self.values))[:, None, None]
 
 
-def climb(log_density: LogDensity, starts: np.ndarray) -> Climbers:
+def climb(
+    log_density: LogDensity, starts: np.ndarray, widths: np.ndarray | None = None
+) -> Climbers:
     """The distinct summits reached from starts (s, d), highest first.
+
+    `widths` (s, d) are guesses of the summits' standard deviations, which keep a climber that
+    starts on a narrow peak from stepping off it.
 
     The density in a funnel's neck can rise without bound while its mass vanishes. A climber that
     finds itself in one goes back to where the mass was greatest, and stops.
     """
     values = evaluate(log_density, starts)
     count, dimension = starts.shape
+    steps = 0.05 if widths is None else np.sqrt(BEND) * widths
     climbers = Climbers(
         points=starts.copy(),
         values=values,
-        axes=np.maximum(0.05, 1e-9 * np.abs(starts))[:, :, None] * np.eye(dimension),
+        axes=np.maximum(steps, 1e-9 * np.abs(starts))[:, :, None] * np.eye(dimension),
         reach=np.full(starts.shape, FIRST_REACH),
         damping=np.ones(count),
         stalls=np.zeros(count, dtype=int),

@@ -1,6 +1,7 @@
 """Modes of a density, each with a Gaussian of about its shape."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,7 +12,8 @@ from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.propriety import NoDecayError, require_decay, require_identified
 
 LADDER = 2.0 ** np.r_[-24:-6:3, -6:10, 10:41:3]
-SCAN = np.array([-32.0, -16, -8, -4, -2, -1, 0, 1, 2, 4, 8, 16, 32])
+_OUTWARD = np.array([0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 11, 16, 32])
+SCAN = np.r_[-_OUTWARD[::-1], 0, _OUTWARD]
 
 
 @dataclass(frozen=True)
@@ -22,22 +24,33 @@ class Mode:
     covariance: np.ndarray
     log_density: float
 
-    @property
+    @cached_property
     def factor(self) -> np.ndarray:
         """The square root of the covariance whose axes stay closest to the coordinates."""
         spreads = np.sqrt(np.diag(self.covariance))
         variances, turn = np.linalg.eigh(self.covariance / np.outer(spreads, spreads))
         return spreads[:, None] * (turn * np.sqrt(variances.clip(1e-16))) @ turn.T
 
-    @property
+    @cached_property
     def log_mass(self) -> float:
         """Laplace's estimate of the mass."""
         volume = np.linalg.slogdet(np.sqrt(2 * np.pi) * self.factor).logabsdet
         return float(self.log_density + volume)
 
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """The inverse of `factor`."""
+        spreads = np.linalg.norm(self.factor, axis=1)
+        return np.linalg.inv(self.factor / spreads[:, None]) / spreads
+
     def distance(self, point: np.ndarray) -> float:
         """Mahalanobis distance."""
-        return float(np.linalg.norm(np.linalg.solve(self.factor, point - self.location)))
+        return float(np.linalg.norm(self.whitening @ (point - self.location)))
+
+
+def distances(modes: list[Mode], points: np.ndarray) -> np.ndarray:
+    """Each point's (n, d) Mahalanobis distance from each mode, (modes, n)."""
+    return np.array([np.linalg.norm((points - m.location) @ m.whitening.T, axis=1) for m in modes])
 
 
 def as_starts(starts: np.ndarray) -> np.ndarray:
@@ -48,13 +61,15 @@ def as_starts(starts: np.ndarray) -> np.ndarray:
     return starts
 
 
-def find_modes(log_density: LogDensity, starts: np.ndarray) -> list[Mode]:
+def find_modes(
+    log_density: LogDensity, starts: np.ndarray, widths: np.ndarray | None = None
+) -> list[Mode]:
     """The distinct modes reached from starts (s, d), highest first; none if no start has density.
 
     The covariance is Laplace's, except along axes where the density does not fall as that
     predicts (a plateau, a wall, a cusp): there it is set by where the density really falls.
     """
-    summits = climb(log_density, as_starts(starts))
+    summits = climb(log_density, as_starts(starts), widths)
     if not len(summits.values):
         return []
     require_decay(log_density, summits.points[0], summits.values[0])
@@ -86,13 +101,15 @@ def search_modes(
 
 def distinct(modes: list[Mode]) -> list[Mode]:
     """The modes, highest first, less those that lie inside a higher one and it inside them."""
-    kept: list[Mode] = []
-    for mode in sorted(modes, key=lambda mode: -mode.log_density):
-        if all(
-            max(other.distance(mode.location), mode.distance(other.location)) > 2 for other in kept
-        ):
-            kept.append(mode)
-    return kept
+    modes = sorted(modes, key=lambda mode: -mode.log_density)
+    if len(modes) < 2:
+        return modes
+    apart = distances(modes, np.array([mode.location for mode in modes])) > 2
+    kept: list[int] = []
+    for index in range(len(modes)):
+        if (apart[index, kept] | apart[kept, index]).all():
+            kept.append(index)
+    return [modes[index] for index in kept]
 
 
 def _widths(

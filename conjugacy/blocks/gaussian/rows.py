@@ -70,6 +70,10 @@ class BlockColumns:
         index = np.unravel_index(column - self.starts[position], shape)
         return f"{name}[{', '.join(map(str, index))}]" if shape else name
 
+    def pack(self, values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+        """Each variable's values to (size, count)."""
+        return np.concatenate([values[name].reshape(-1, count) for name in self.shapes])
+
     def unpack(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
         """(size, points) to each variable's values."""
         blocks = np.split(vectors, self.starts[1:-1])

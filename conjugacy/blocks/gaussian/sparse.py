@@ -14,7 +14,8 @@ from conjugacy.blocks.gaussian.least_squares import BlockSolution, gram, ordered
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
 from conjugacy.blocks.interface import EPSILON, Terms
 from conjugacy.model.plan import PlannedBlock
-from conjugacy.numerics.elimination import Fill
+
+KEPT_ENTRIES = 1 << 14  # of the factors held at once, for each lane: about what a cache holds
 
 
 class GaussianBlock:
@@ -52,18 +53,11 @@ class GaussianBlock:
         products = gram(sparse.csr_array((entries.data, index), (rows.count, len(member)))).tocoo()
         kept = column[products.row] >= column[products.col]
         left, right, self._values = products.row[kept], products.col[kept], products.data[kept]
-        pattern = sparse.csr_array(
-            (np.ones(len(left)), (column[left], column[right])), (size + 1,) * 2
+        from conjugacy.numerics.lane_cholesky import Pattern  # loads Numba
+
+        self._pattern = Pattern(
+            column[left], column[right], multiplier[left], multiplier[right], size
         )
-        self._fill = fill = Fill.of(pattern)
-        own_column = np.repeat(np.arange(size + 1), np.diff(fill.starts))
-        keys = own_column * (size + 1) + fill.rows
-        position = np.searchsorted(keys, column[right] * (size + 1) + column[left])
-        self._terms = np.column_stack([position, multiplier[left], multiplier[right]])
-        below = np.flatnonzero(fill.rows != own_column)
-        below = below[np.argsort(fill.rows[below], kind="stable")]
-        self._updates = np.column_stack([below, fill.starts[own_column[below] + 1]])
-        self._update_starts = np.searchsorted(fill.rows[below], np.arange(size + 2))
         offsets = (left == right) & (column[left] == size)
         self._offset_squares = np.bincount(
             multiplier[left[offsets]], self._values[offsets], len(rows.pairs)
@@ -71,56 +65,70 @@ class GaussianBlock:
 
     @property
     def work(self) -> int:
-        rows, fill = self.rows, self._fill
-        operations = fill.operations + len(self._values) + 30 * len(fill.starts)
+        rows = self.rows
         multipliers = 3 * len(rows.pairs) + rows.weights.footprint + rows.scalings.footprint
-        return multipliers + int(operations / 24)
+        return multipliers + int(self._pattern.operations / 24)
 
-    def _factorise(
-        self, points: Points, count: int, vectors: np.ndarray | None = None, whiten: bool = False
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The multipliers, the kernel's results, and `vectors` (size, count) transformed."""
-        from conjugacy.numerics import lane_cholesky as lanes
-
-        multipliers, fill = self.rows.multipliers(points, count), self._fill
-        blocks, size = -(-count // lanes.LANES), len(fill.starts) - 1
-
-        def in_blocks(array: np.ndarray, rows: int) -> np.ndarray:
-            padded = np.ones((rows, blocks * lanes.LANES))
-            padded[: len(array), :count] = array
-            return padded.reshape(rows, blocks, lanes.LANES).swapaxes(0, 1).copy()
-
-        noise = np.empty((0, size, lanes.LANES)) if vectors is None else in_blocks(vectors, size)
-        out = np.zeros((blocks, 3, lanes.LANES))
-        lanes.factorise(
-            in_blocks(multipliers, len(multipliers)),
-            *(self._terms, self._values, fill.starts, fill.rows),
-            *(self._update_starts, self._updates),
-            *(lanes.aligned(len(fill.rows)), lanes.aligned(size + 3), noise, whiten, out),
-        )
-        results = out.swapaxes(0, 1).reshape(3, -1)[:, :count]
-        return multipliers, results, noise.swapaxes(0, 1).reshape(size, -1)[:-1, :count]
+    def _transform(
+        self, multipliers: np.ndarray, vectors: np.ndarray, operation: str
+    ) -> np.ndarray:
+        """Apply a method of the factors to vectors (size, count), holding few factors at once."""
+        step = 8 * max(1, KEPT_ENTRIES // len(self._pattern.fill.rows))
+        out = np.empty_like(vectors)
+        for start in range(0, vectors.shape[1], step):
+            span = np.s_[:, start : start + step]
+            factors = self._pattern.factorise(self._values, multipliers[span], keep=True)
+            out[span] = getattr(factors, operation)(vectors[span])
+        return out
 
     def log_integral(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The log of the integral over the block, and an estimate of its rounding error."""
-        multipliers, (log_det, squares, cancellation), _ = self._factorise(points, count)
-        offset = self._offset_squares @ multipliers**2
-        error = EPSILON * (cancellation + 4 * offset)
+        multipliers = self.rows.multipliers(points, count)
+        factors = self._pattern.factorise(self._values, multipliers, keep=False)
+        error = EPSILON * (factors.cancellation + 4 * self._offset_squares @ multipliers**2)
         constant = self.pilot.log_volume + self.pilot.basis.shape[1] / 2 * np.log(2 * np.pi)
-        return constant - 0.5 * (log_det + np.maximum(squares, 0)), error
+        return constant - 0.5 * (factors.log_det + np.maximum(factors.squares, 0)), error
 
     def draw(self, points: Points, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         noise = rng.standard_normal((self.pilot.basis.shape[1], count))
-        vectors = self.pilot.basis @ self._factorise(points, count, noise)[2]
+        free = self._transform(self.rows.multipliers(points, count), noise, "colour")
+        vectors = self.pilot.basis @ free
         vectors += self.pilot.mean[:, None]
+        return self.columns.unpack(vectors)
+
+    def draw_beyond(
+        self, points: Points, nearest: Points, count: int, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """Draw at the nearest points, then shrink each residual by as much as its scale shrinks.
+
+        The rest of the block has reached its limit there, so nothing else needs to change.
+        """
+        rows, multipliers = self.rows, self.rows.multipliers(nearest, count)
+        vectors = self.columns.pack(self.draw(nearest, count, rng), count)
+        weights = [rows.weights(at, count)[rows.pairs[:, 0]] for at in (nearest, points)]
+        shrink = np.ones((rows.count, count))
+        shrink[rows.row] = np.sqrt(np.fmin(weights[0] / weights[1], 1))[rows.multiplier]
+        by_piece = multipliers[rows.multiplier]
+        pieces = np.arange(len(rows.row))
+        gather = sparse.csr_array(
+            (np.ones(len(pieces)), (rows.row, pieces)), (rows.count, len(pieces))
+        )
+
+        def residuals() -> np.ndarray:
+            return gather @ (by_piece * (rows.entries @ np.vstack([vectors, np.ones(count)])))
+
+        wanted = shrink * residuals()
+        for _ in range(3):  # each pass gains the digits that the factor has
+            gaps = np.where(shrink < 1, wanted - residuals(), 0)
+            pull = self.pilot.basis.T @ (rows.entries.T @ (by_piece * gaps[rows.row]))[:-1]
+            vectors += self.pilot.basis @ self._transform(multipliers, pull, "solve")
         return self.columns.unpack(vectors)
 
     def standardise(
         self, points: Points, count: int, values: Mapping[str, np.ndarray]
     ) -> np.ndarray:
         """The inverse of `draw`: right draws give independent standard normals, (free, count)."""
-        vectors = np.concatenate([values[name].reshape(-1, count) for name in self.columns.shapes])
         across = self.columns.basis.T
         change = splu(sparse.csc_array(across @ self.pilot.basis))
-        free = change.solve(across @ (vectors - self.pilot.mean[:, None]))
-        return self._factorise(points, count, free, whiten=True)[2]
+        free = change.solve(across @ (self.columns.pack(values, count) - self.pilot.mean[:, None]))
+        return self._transform(self.rows.multipliers(points, count), free, "whiten")

@@ -1,0 +1,93 @@
+"""Refuse a posterior whose mass is infinite, however far from its modes that shows."""
+
+from collections.abc import Sequence
+from itertools import combinations, product
+
+import numpy as np
+
+from conjugacy.blocks.marginal import Marginal
+from conjugacy.errors import ImproperError
+from conjugacy.sampler.edges import endless_direction
+
+MAX_COMBINED = 4  # coordinates whose every combination of signs is followed
+MAX_DIRECTIONS = 400
+TESTED_POINTS = 512
+
+
+def improper_along(names: Sequence[str]) -> ImproperError:
+    """The error for a density that does not fall as these variables run off."""
+    listed = " and ".join(map(repr, names))
+    which = "that variable a proper prior" if len(names) == 1 else "those variables proper priors"
+    return ImproperError(
+        f"The posterior is improper: its density does not decay along {listed}. Give {which}."
+    )
+
+
+def require_proper(
+    marginal: Marginal, centre: np.ndarray, rough: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Raise ImproperError if a flat prior leaves infinite mass in a block or in the remainder.
+
+    Rays are followed from near `centre`. `rough` marks the coordinates along which the density
+    may change abruptly.
+    """
+    factors, remainder = marginal.structure.factors, marginal.remainder
+    flat = {name for name, factor in factors.items() if factor.distribution.endswith("Flat")}
+    if flat & set(marginal.plan.integrated):
+        _require_proper_blocks(marginal, rng)
+    suspects = {
+        name for factor in factors.values() if factor.unnormalised for name in factor.unknowns
+    }
+    # A flat variable of a block can run off along with any scale that is left.
+    axes = np.flatnonzero(remainder.mask(remainder.names if flat else suspects))
+    if not len(axes):
+        return
+    directions = _directions(axes, remainder.mask(suspects))
+    origins = np.tile(centre + rng.uniform(-0.5, 0.5, remainder.dimension), (len(directions), 1))
+    # A flat variable may lose all its rows at some values of a rough one, such as a change point.
+    if (switching := rough & ~remainder.mask(flat)).any() and (own := remainder.mask(flat)).any():
+        places = np.where(switching, remainder.scatter(TESTED_POINTS // 4, rng), origins[0])
+        units = np.eye(remainder.dimension)[own][:MAX_COMBINED]
+        origins = np.vstack([origins, np.repeat(places, len(units), axis=0)])
+        directions = np.vstack([directions, np.tile(units, (len(places), 1))])
+    direction = endless_direction(marginal, origins, directions, rng)
+    if direction is not None:
+        raise improper_along(
+            list(dict.fromkeys(map(remainder.name_of, np.flatnonzero(direction).tolist())))
+        )
+
+
+def _directions(axes: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+    """Each axis, and then the suspect ones together. On log scales, these keep ratios fixed."""
+    units = np.eye(len(suspect))
+    found = [sign * units[axis] for axis in axes for sign in (1, -1)]
+    suspects = units[suspect]
+    found += [suspects.sum(0), -suspects.sum(0)] if len(suspects) > 1 else []
+    if 2 < len(suspects) <= MAX_COMBINED:
+        found += [
+            np.array(s) @ suspects for s in product((1, 0, -1), repeat=len(suspects)) if any(s)
+        ]
+    for first, second in combinations(suspects, 2):
+        sizes = product(((1, 1), (1, 0.5), (0.5, 1)), (1, -1), (1, -1))
+        found += [one * a * first + other * b * second for (a, b), one, other in sizes]
+    return np.array(found[:MAX_DIRECTIONS])
+
+
+def _require_proper_blocks(marginal: Marginal, rng: np.random.Generator) -> None:
+    """A block can lose all its rows in part of the remainder, as before a first change point."""
+    remainder = marginal.remainder
+    vectors = remainder.scatter(TESTED_POINTS // len(marginal.branches) + 8, rng)
+    with np.errstate(all="ignore"):
+        values, errors = marginal.terms(vectors)
+        values, errors = (
+            x.reshape(len(marginal.branches), -1, len(vectors)) for x in (values, errors)
+        )
+        moderate = (np.abs(vectors - remainder.centre) < 10).all(1)
+        failing = ~np.isfinite(values[:, 0]) & np.isfinite(values[:, 1:]).all(1) & moderate
+        for setting, point in np.argwhere(failing)[:8]:
+            branch = marginal.branches[setting]
+            points = remainder.points(vectors[point, None], branch.data)
+            for block in branch.blocks.values():
+                block.set_pilot(points)
+            if branch.gaussian and np.isfinite(branch.gaussian.rows.multipliers(points, 1)).all():
+                branch.gaussian.solve(points)
