@@ -7,7 +7,7 @@ from scipy import stats
 
 import conjugacy as cj
 from conjugacy.blocks.conjugate import ConjugateBlock
-from conjugacy.blocks.gaussian.sparse import GaussianBlock
+from conjugacy.numerics.lane_cholesky import Factors
 
 GROUP, OTHER, X = np.arange(12) % 4, np.arange(12) // 4, np.linspace(-1, 2, 12)
 
@@ -116,12 +116,8 @@ def test_ranks_are_uniform(simulate, repeats):
 
 
 def test_narrow_gaussian_draws_are_caught(monkeypatch):
-    factorise = GaussianBlock._factorise
-
-    def narrow(self, points, count, vectors=None):
-        return factorise(self, points, count, None if vectors is None else 0.4 * vectors)
-
-    monkeypatch.setattr(GaussianBlock, "_factorise", narrow)
+    colour = Factors.colour
+    monkeypatch.setattr(Factors, "colour", lambda self, noise: colour(self, 0.4 * noise))
     assert least_p_value(gaussian, 50) < 1e-3
 
 
