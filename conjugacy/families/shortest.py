@@ -14,7 +14,7 @@ from conjugacy.families.arrays import Array, quiet
 
 LEVELS = 64  # tried at first, to choose among several modes
 ENUMERATED = 2**12  # lower ends of discrete laws that are all tried, in the whole batch
-NEIGHBOURS = 8  # tried on each side of the best lower end, where there are more
+NEIGHBOURS = 3  # tried on each side of the best lower end, where there are more
 
 
 def _column(values: Array, law: Any) -> Array:
@@ -29,11 +29,11 @@ def _pick(candidates: Array, index: Array) -> Array:
 
 
 def _at_best_level(
-    law: Any, mass: float, ends: Callable[[Array], Array], low: Array, high: Array
+    law: Any, mass: float, ends: Callable[[Array], Array], low: Array, high: Array, bits: float
 ) -> Array:
     """The ends (2, *shape) at the level between `low` and `high` where the width stops falling."""
     parts = 16 if np.size(low) < 100 else 2  # few calls for a small batch, and few values else
-    for _ in range(int(44 / np.log2(parts))):
+    for _ in range(int(np.ceil(bits / np.log2(parts)))):
         step = (high - low) / parts
         levels = low + step * _column(np.arange(1, parts), law)
         if law.event_shape:  # the elements have no densities, so the width's slope is measured
@@ -74,13 +74,14 @@ def shortest_interval(law: Any, mass: float, states: Array = None) -> Array:
     if is_whole.all() and count <= max(LEVELS, ENUMERATED / max(np.size(is_whole), 1)):
         values = probes[0] + _column(np.arange(count), law)
         return _among(law, mass, values, values - 1)
-    first = ends(_column(np.linspace(0, 1 - mass, LEVELS + 1), law))
-    best, step = np.argmin(first[1] - first[0], axis=0), (1 - mass) / LEVELS
-    # A discrete law's widths are too coarse to narrow the bracket.
+    # A discrete law's widths are too coarse to narrow the bracket, and need fewer digits.
+    levels, bits = (4, np.log2(count) + 4) if is_whole.all() else (LEVELS, 44)
+    first = ends(_column(np.linspace(0, 1 - mass, levels + 1), law))
+    best, step = np.argmin(first[1] - first[0], axis=0), (1 - mass) / levels
     low = np.where(is_whole, 0, np.maximum(best - 1, 0)) * step
-    high = np.where(is_whole, LEVELS, np.minimum(best + 1, LEVELS)) * step
-    fine, coarse = _at_best_level(law, mass, ends, low, high), _pick(first, best)
-    rounding = 1e-12 * np.abs(coarse).max(axis=0) * (best % LEVELS > 0)
+    high = np.where(is_whole, levels, np.minimum(best + 1, levels)) * step
+    fine, coarse = _at_best_level(law, mass, ends, low, high, bits), _pick(first, best)
+    rounding = 1e-12 * np.abs(coarse).max(axis=0) * (best % levels > 0)
     found = np.where(fine[1] - fine[0] < coarse[1] - coarse[0] + rounding, fine, coarse)
     if not is_whole.any():
         return found

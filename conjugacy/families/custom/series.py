@@ -17,10 +17,11 @@ from conjugacy.families.custom.measure import (
     exponents,
     usable,
 )
-from conjugacy.families.quadrature import ORDER, Grid, panel_rule
+from conjugacy.families.quadrature import ORDER, Grid, Quadrature, panel_rule
 from conjugacy.families.support import Integers
 
 NODES = ORDER[1] + 1
+HEAD = 8 * NODES  # integers that are always summed one by one
 NARROWEST = 16 * NODES  # a panel of fewer integers is cut into panels that are summed exactly
 FAR_EDGES = 2.0 ** np.array([10, 12, 15, 20, 28, 40, 60, 90, 140, 220, 330, 490])
 SCANS = (2**15, 2**20)  # integers whose terms are all looked at: at first, and if mass lies beyond
@@ -118,9 +119,9 @@ class SeriesSum(AdaptiveMeasure):
             terms = self.evaluate(self._points(far))
             tame = (np.abs(terms[:, :-1]) < 1e150).all(axis=1) & (terms[:, -1] < np.inf)
             reach = max(abs(far[np.flatnonzero(tame).max(initial=0)]) - NODES, NODES)
-            edges = np.append(np.arange(0, 9 * NODES, NODES), FAR_EDGES)
+            edges = np.append(np.arange(0, HEAD + 1, NODES), FAR_EDGES)
             cuts.append(sign * np.append(edges[edges < reach], reach))
-            near = sign * np.arange(8 * NODES, min(scanned, reach))
+            near = sign * np.arange(HEAD, min(scanned, reach))
             if len(near) > NODES:
                 terms = self.evaluate(self._points(near))
                 rough.append(near[3:-3][_is_abrupt(terms)])
@@ -128,7 +129,7 @@ class SeriesSum(AdaptiveMeasure):
         self.scanned, grid = scanned, np.concatenate(cuts)
         abrupt = np.sort(np.concatenate([[], *rough]))
         found = np.concatenate(marks + [abrupt] * (len(abrupt) <= 8 * MAX_LANDMARKS))
-        found = found[(np.abs(found) > 8 * NODES) & (np.abs(found) < 2**50)]
+        found = found[(np.abs(found) > HEAD) & (np.abs(found) < 2**50)]
         found = found[(found > grid.min()) & (found < grid.max())]
         self.landmarks = [self._points(found)]
         around = (np.unique(found // NODES)[:, None] + np.arange(-1, 3)) * NODES
@@ -151,7 +152,26 @@ class SeriesSum(AdaptiveMeasure):
     def _max_nodes(self, n_members: int) -> int:
         return max(2**21 // n_members, 4 * self.size)
 
+    @quiet
+    def _of_first_terms(self, eta: Array) -> Rule | None:
+        """The rule of the first terms alone, if the later ones are negligible and only fall."""
+        points, terms, _, _ = self.table
+        logs, head = exponents(eta, terms), slice(NODES, NODES + HEAD)
+        top, tail = logs[:, head].max(axis=1, keepdims=True), logs[:, head.stop :]
+        falls = (tail[:, 1:] <= tail[:, :-1] + 1e-9 * np.abs(tail[:, :-1])).all()
+        if not (falls and (tail + self.table[2][head.stop :] < top - 60).all()):
+            return None
+        masses = np.zeros(logs.shape)
+        masses[:, head] = np.exp(logs[:, head] - top)
+        total = masses.sum(axis=1)
+        error = 2e-16 * np.abs(top[:, 0])
+        result = Quadrature(self.grid, masses / total[:, None], top[:, 0] + np.log(total), error)
+        return Rule(eta, points, terms, result.masses, result.log_total, error, result)
+
     def rule(self, eta: Array, order: int = 0) -> Rule:
+        is_plain = not (order or self.is_two_sided or len(self.grid.rough))
+        if is_plain and self.size > HEAD + NODES and (rule := self._of_first_terms(eta)):
+            return rule
         rule = super().rule(eta, order)
         if self.scanned == SCANS[0]:
             beyond = rule.masses[:, np.abs(rule.layout.grid.points) > self.scanned].sum(axis=1)
