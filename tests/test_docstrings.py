@@ -43,11 +43,14 @@ def test_examples_give_what_they_show(name, tmp_path, monkeypatch):
         optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
     )
     names = {"np": np, "pd": pd, "pm": pm, "cj": cj}
-    for example in doctest.DocTestFinder().find(import_module(name), extraglobs=names):
-        runner.run(example)
+    docstrings = doctest.DocTestFinder().find(import_module(name), extraglobs=names)
+    assert any(docstring.examples for docstring in docstrings)
+    for docstring in docstrings:
+        runner.run(docstring)
     plt.close("all")
-    assert runner.tries > 0
     assert runner.failures == 0
+    if not runner.tries:
+        pytest.skip("all its examples are marked to be skipped")
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,8 @@ class SeriesSum(AdaptiveMeasure):
     stand for many wherever that changes nothing, so the cost does not grow with the mean of x.
     """
 
+    grid: IntegerGrid
+
     @quiet
     def __init__(self, terms: Terms, support: Integers, named: Array, scan: bool) -> None:
         self.evaluate, self.is_two_sided = terms, support.lower == -support.upper == -np.inf
