@@ -17,6 +17,7 @@ from conjugacy.mixtures.passes import (
     log_densities,
     log_likelihood,
     responsibilities,
+    scores,
 )
 from conjugacy.mixtures.rows import Rows
 
@@ -33,4 +34,5 @@ __all__ = [
     "log_densities",
     "log_likelihood",
     "responsibilities",
+    "scores",
 ]

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from conjugacy.errors import BoundaryError, ImproperError, InvalidInputError
-from conjugacy.mixtures.components import cholesky_or_nan
 from conjugacy.mixtures.covariances import CovarianceLayout
 from conjugacy.mixtures.fitting import pooled_statistics
 from conjugacy.mixtures.rows import Floats, Rows
 from conjugacy.mixtures.updates import Hyperparameters
+from conjugacy.numerics.matrices import cholesky
 
 _SUM_TOLERANCE = 1e-6  # float32 weights sum to 1 no better than this
 _SYMMETRY_TOLERANCE = 1e-5  # of a correlation
@@ -38,7 +38,7 @@ def positive_blocks(
 ) -> Floats:
     """Covariances or precisions, given in `shape`, as the layout's blocks."""
     blocks = finite_array(name, value, shape).reshape(-1, *layout.shape[1:])
-    if np.isfinite(cholesky_or_nan(blocks)).all():
+    if np.isfinite(cholesky(blocks)).all():
         scales = np.sqrt(blocks.diagonal(axis1=-2, axis2=-1))[..., None]
         if (abs(blocks - blocks.mT) <= _SYMMETRY_TOLERANCE * scales * scales.mT).all():
             return (blocks + blocks.mT) / 2
@@ -72,7 +72,7 @@ def prior_of(estimator: Any, rows: Rows, layout: CovarianceLayout) -> Hyperparam
     else:
         scale = layout.pool(layout.split(pooled.scatter)) / layout.pool_counts(pooled.counts)
         scale += estimator.reg_covar * layout.identity
-        if estimator.covariances is None and np.isnan(cholesky_or_nan(scale)).any():
+        if estimator.covariances is None and np.isnan(cholesky(scale)).any():
             raise ImproperError(
                 "The default covariance_prior is the rows' covariance, which is singular. "
                 "Give covariance_prior, or raise reg_covar."

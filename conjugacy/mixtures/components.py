@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from conjugacy.errors import InvalidInputError
 from conjugacy.mixtures.kernels import DIAGONAL, FULL, LINEAR, LOG_ZERO
 from conjugacy.mixtures.rows import Floats
+from conjugacy.numerics.matrices import cholesky as lower_cholesky
 
 
 class Components:
@@ -87,7 +88,7 @@ class Components:
             )
         with np.errstate(all="ignore"):
             if covariances is not None:
-                matrices = factors_of_cholesky(cholesky_or_nan(matrices))
+                matrices = factors_of_cholesky(lower_cholesky(matrices))
             elif precisions is not None:
                 matrices = factors_of_precisions(matrices)
             elif cholesky is not None:
@@ -125,16 +126,6 @@ def _floats(values: ArrayLike, axes: int) -> Floats:
     return array
 
 
-def cholesky_or_nan(matrices: Floats) -> Floats:
-    """Lower Cholesky factors of (..., n, n), or NaN where one is not positive definite."""
-    try:
-        return np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        if matrices.ndim == 2:
-            return np.full_like(matrices, np.nan)
-        return np.stack([cholesky_or_nan(each) for each in matrices])
-
-
 def factors_of_cholesky(lower: Floats) -> Floats:
     """U = inv(L'), so that UU' is the precision. NaN where L has a diagonal entry of 0 or less."""
     usable = (np.diagonal(lower, axis1=-2, axis2=-1) > 0).all(axis=-1)[..., None, None]
@@ -145,4 +136,4 @@ def factors_of_cholesky(lower: Floats) -> Floats:
 
 def factors_of_precisions(precisions: Floats) -> Floats:
     """Upper triangular U with UU' equal to each precision."""
-    return cholesky_or_nan(precisions[..., ::-1, ::-1])[..., ::-1, ::-1]
+    return lower_cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1]

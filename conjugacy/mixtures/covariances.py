@@ -61,4 +61,4 @@ class CovarianceLayout:
         """What the passes read, from upper triangular factors of the blocks' precisions."""
         if self.size == 1:
             return Components.diagonal(log_weights, means, 1 / factors[..., 0, 0])
-        return Components.full(log_weights, means, factors=factors[:, 0])
+        return Components.full(log_weights, means, factors=factors[..., 0, :, :])

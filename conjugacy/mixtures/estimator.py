@@ -8,9 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import config_context
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.cluster import kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -21,7 +19,13 @@ from conjugacy.mixtures import passes
 from conjugacy.mixtures.arguments import finite_array, positive_blocks, prior_of, probabilities
 from conjugacy.mixtures.components import Components, factors_of_precisions
 from conjugacy.mixtures.covariances import COVARIANCE_TYPES, CovarianceLayout
-from conjugacy.mixtures.fitting import ascend, kmeans, pooled_statistics
+from conjugacy.mixtures.fitting import (
+    ascend,
+    kmeans,
+    kmeans_plus_plus,
+    pooled_statistics,
+    seeding_candidates,
+)
 from conjugacy.mixtures.rows import Floats, Rows, checked_weights
 from conjugacy.mixtures.updates import (
     Estimate,
@@ -280,17 +284,14 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             shares = rng.uniform(size=(rows.count, layout.count))
             shares /= shares.sum(axis=1, keepdims=True)
             return passes.assigned_statistics(rows, shares, layout.scatter)
-        weights = rows.weights if rows.weighted else None
         if self.init_params == "random_from_data":
-            chances = None if weights is None else weights / rows.total_weight
+            chances = rows.weights / rows.total_weight if rows.weighted else None
             chosen = rng.choice(rows.count, layout.count, replace=False, p=chances)
         else:
-            # k-means++ expands its squared distances, which cancel far from the origin.
-            shifted = np.subtract(values, values[0], dtype=np.float64)
-            with config_context(assume_finite=True, skip_parameter_validation=True):
-                chosen = kmeans_plusplus(
-                    shifted, layout.count, sample_weight=weights, random_state=rng
-                )[1]
+            # The numbers are drawn in scikit-learn's order, so that one seed gives one start.
+            uniforms = np.full((1, layout.count, seeding_candidates(layout.count)), rng.uniform())
+            uniforms[:, 1:] = rng.uniform(size=uniforms[:, 1:].shape)
+            [chosen] = kmeans_plus_plus(values, rows.weights, uniforms)
         centres = values[chosen].astype(np.float64)
         if self.init_params == "kmeans":
             return kmeans(values, rows, centres, layout.scatter)

@@ -1,10 +1,11 @@
-"""The one loop behind EM, MAP and variational Bayes, and k-means to start it."""
+"""The one loop behind EM, MAP and variational Bayes, and the k-means that starts it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from conjugacy.mixtures.components import Components
 from conjugacy.mixtures.passes import (
@@ -24,10 +25,10 @@ _KMEANS_ITERATIONS = 300
 
 @dataclass(frozen=True)
 class Ascent:
-    """Where a run ended, and its objective before each update."""
+    """Where a run, or a batch of runs, ended, and its objective before each update."""
 
     estimate: Estimate
-    objectives: list[float]
+    objectives: list[Any]
     converged: bool
 
     @property
@@ -56,16 +57,16 @@ def ascend(
 
     if variational and estimate.posterior is None:
         estimate = method.update(statistics_at(estimate.components(method.layout)))
-    objectives: list[float] = []
+    objectives: list[Any] = []
     for iteration in range(1, iterations + 1):
         components, penalty = method.scores(estimate)
         statistics = statistics_at(components)
         estimate = method.update(statistics)
-        total = float(statistics.log_likelihood) + penalty
+        total = statistics.log_likelihood[()] + penalty
         objectives.append(total if variational else total / rows.total_weight)
         change, previous = objectives[-1] - previous, objectives[-1]
         report(iteration, change)
-        if abs(change) < tolerance:
+        if np.all(abs(change) < tolerance):
             return Ascent(estimate, objectives, converged=True)
     return Ascent(estimate, objectives, converged=False)
 
@@ -74,6 +75,40 @@ def pooled_statistics(rows: Rows, scatter: Scatter) -> ComponentStatistics:
     """The statistics of all rows together, as one component."""
     everything = Components.diagonal(0.0, rows.strips[:1, :, 0], 1.0)
     return likeliest_statistics(rows, everything, scatter)
+
+
+def kmeans_plus_plus(
+    values: NDArray, weights: Floats, uniforms: Floats, trials: ArrayLike | None = None
+) -> NDArray[np.intp]:
+    """Choose K well-spread rows for each of several restarts, and return them as (restarts, K).
+
+    This is greedy k-means++. Each centre is the best of a few candidates, which are drawn in
+    proportion to their weight times their squared distance from the centres so far. `uniforms`,
+    (restarts, K, candidates), supplies the randomness. `trials`, (restarts,), limits how many of
+    the candidates each restart considers.
+    """
+    # The expanded form of a squared distance would cancel far from the origin.
+    table = np.subtract(values, values[0], dtype=np.float64)
+    norms, (restarts, count, candidates) = np.einsum("ij,ij->i", table, table), uniforms.shape
+    ignored = np.arange(candidates) >= np.reshape(candidates if trials is None else trials, (-1, 1))
+    chosen, each = np.empty((restarts, count), np.intp), np.arange(restarts)
+    nearest = np.ones((restarts, len(table)))
+    for k in range(count):
+        cumulative = np.cumsum(nearest * weights, axis=1)
+        levels = uniforms[:, k, : candidates if k else 1] * cumulative[:, -1:]
+        offered = np.array(list(map(np.searchsorted, cumulative, levels))).clip(max=len(table) - 1)
+        distances = (-2 * table[offered.ravel()] @ table.T).reshape(*offered.shape, -1)
+        distances += norms
+        distances += norms[offered][..., None]
+        np.clip(distances, 0, nearest[:, None] if k else None, out=distances)
+        best = np.where(ignored[:, : offered.shape[1]], np.inf, distances @ weights).argmin(1)
+        chosen[:, k], nearest = offered[each, best], distances[each, best]
+    return chosen
+
+
+def seeding_candidates(count: int) -> int:
+    """How many candidates k-means++ tries for each of `count` centres, as in scikit-learn."""
+    return 2 + int(np.log(count))
 
 
 def kmeans(values: NDArray, rows: Rows, centres: Floats, scatter: Scatter) -> ComponentStatistics:

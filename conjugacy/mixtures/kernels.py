@@ -22,7 +22,7 @@ from conjugacy.numerics.lanes import exp, filled, lane_sum, load, log, store, wh
 
 LINEAR, DIAGONAL, FULL = range(3)  # forms of a score, and also of the moments that a pass keeps
 NO_MOMENTS = -1
-EXPECTED, LIKELIEST, DRAWN, GIVEN = range(4)  # rules for sharing a row among the components
+EXPECTED, LIKELIEST, DRAWN, GIVEN, SCORED = range(5)  # rules for sharing out a row
 LOG_ZERO = -1e250  # stands for a natural parameter of -inf, so that 0 times it is 0
 _IMPOSSIBLE = -1e200  # a linear score below this has met LOG_ZERO
 BLOCK = 8  # strips whose shares and deviations stay in the cache between scoring and summing
@@ -209,12 +209,14 @@ def share_rows(
 
     `densities` and `labels`, (sets, strips, LANES), are written unless they are empty; under
     DRAWN, `labels` arrives holding uniform numbers. `table`, (strips, components, LANES), gives
-    the shares under GIVEN. Under EXPECTED they are added to it, unless it is empty.
+    the shares under GIVEN. Under EXPECTED they are added to it, unless it is empty. Under SCORED
+    it receives the scores. A longer table holds the strips of each set in turn.
     """
     first_set, last_set, first, last = span
     components = shares.shape[1]
     for p in range(first_set, last_set):
         total = filled(0.0)
+        own = p * strips.shape[0] if table.shape[0] > strips.shape[0] else 0
         for start in range(first, last, BLOCK):
             size = min(BLOCK, last - start)
             product = filled(1.0)
@@ -223,7 +225,11 @@ def share_rows(
                 weight = filled(1.0) if s < unit_strips else load(weights, (s,))
                 if rule == GIVEN:
                     for k in range(components):
-                        store(shares, (b, k), weight * load(table, (s, k)))
+                        store(shares, (b, k), weight * load(table, (own + s, k)))
+                    continue
+                if rule == SCORED:
+                    for k in range(components):
+                        store(table, (own + s, k), _score(strips, s, parameters, p, k, deviations))
                     continue
 
                 best = filled(-np.inf)

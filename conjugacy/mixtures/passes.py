@@ -79,6 +79,16 @@ def log_densities(rows: Rows, components: Components) -> Floats:
     return _unpadded(densities, rows, components)
 
 
+def scores(rows: Rows, components: Components) -> Floats:
+    """log wₖ + log p(row | k), as (rows, K, sets). It is -inf throughout for a set not valid."""
+    shape = (components.sets, len(rows.strips), components.count, LANES)
+    require_memory(16 * math.prod(shape), "The rows' scores", "Pass fewer sets at a time.")
+    table = aligned_empty(*shape)
+    _share(rows, components, kernels.SCORED, table=table.reshape(-1, *shape[2:]))
+    table[~components.valid.ravel()] = -np.inf
+    return table.transpose(1, 3, 2, 0).reshape(-1, components.count, components.sets)[: rows.count]
+
+
 def responsibilities(rows: Rows, components: Components) -> Floats:
     """P(component | row), (rows, K), averaged over the batch. Below about 1e-260 it is 0."""
     require_memory(16 * rows.count * components.count, "Responsibilities", "Pass fewer rows.")
@@ -145,12 +155,19 @@ def draw_counts(
 def assigned_statistics(
     rows: Rows, shares: ArrayLike, scatter: Scatter = "none"
 ) -> ComponentStatistics:
-    """Statistics for given `shares`, (rows, K), such as one-hot labels. The log likelihood is 0."""
+    """Statistics for given `shares`, (..., rows, K), such as one-hot labels.
+
+    The log likelihood is 0.
+    """
     shares = np.asarray(shares, dtype=np.float64)
-    if shares.ndim != 2 or len(shares) != rows.count or not ((shares >= 0) & (shares <= 1)).all():
+    if shares.shape[-2:-1] != (rows.count,) or not ((shares >= 0) & (shares <= 1)).all():
         raise InvalidInputError(f"Expected shares between 0 and 1, of shape ({rows.count}, K).")
-    blank = Components.linear(np.zeros(shares.shape[1]), np.zeros(rows.columns), 0.0)
-    return _statistics(rows, blank, kernels.GIVEN, scatter, table=to_strips(shares))[0]
+    *batch, _, count = shares.shape
+    blank = Components.linear(np.zeros((*batch, count)), np.zeros(rows.columns), 0.0)
+    padded = np.zeros((blank.sets, len(rows.strips) * LANES, count))
+    padded[:, : rows.count] = shares.reshape(-1, rows.count, count)
+    table = to_strips(padded.reshape(-1, count))
+    return _statistics(rows, blank, kernels.GIVEN, scatter, table=table)[0]
 
 
 def _statistics(
@@ -208,7 +225,7 @@ def _share(
 ) -> list[Floats]:
     """Run `share_rows`: each set's log likelihood, counts, sums and squares about `centres`."""
     _require_same_columns(rows, components)
-    if not components.valid.all():
+    if rule != kernels.SCORED and not components.valid.all():
         raise InvalidInputError(
             "These parameters define no mixture: they hold NaN, an infinite value, or a scale or "
             "covariance that is not positive."
@@ -223,8 +240,8 @@ def _share(
         outputs = (form, centres, *(each[piece] for each in moments)), densities, labels, table
         kernels.share_rows(*inputs, totals[piece], rule, *outputs)
 
-    # Every set adds to the same table, so two threads must not hold the same rows.
-    _run(task, rows, components, pieces, split_sets=table is _UNUSED)
+    # Where every set adds to the same table, two threads must not hold the same rows.
+    _run(task, rows, components, pieces, split_sets=table is _UNUSED or rule != kernels.EXPECTED)
     return [reduce(np.add, each) for each in (totals, *moments)]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from conjugacy.errors import InvalidInputError
+from conjugacy.numerics.grouping import distinct_rows
 from conjugacy.numerics.lanes import LANES
 
 type Floats = NDArray[np.float64]
@@ -84,9 +85,9 @@ class Rows:
     ) -> tuple["Rows", NDArray[np.intp]]:
         """The distinct rows with their weights added up, and each original row's place in them."""
         table = _as_table(values)
-        distinct, places = np.unique(table, axis=0, return_inverse=True)
+        places, member = distinct_rows(table)
         each = None if weights is None else checked_weights(weights, len(table))
-        return cls(distinct, np.bincount(places, each)), places
+        return cls(table[member], np.bincount(places, each)), places
 
 
 def _as_table(values: ArrayLike) -> NDArray:

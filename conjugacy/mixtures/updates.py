@@ -9,13 +9,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import digamma, gammaln, xlogy
 
 from conjugacy.errors import BoundaryError
-from conjugacy.mixtures.components import Components, cholesky_or_nan, factors_of_cholesky
+from conjugacy.mixtures.components import Components, factors_of_cholesky
 from conjugacy.mixtures.covariances import CovarianceLayout
 from conjugacy.mixtures.passes import ComponentStatistics
 from conjugacy.mixtures.rows import Floats
+from conjugacy.numerics.matrices import cholesky
 
 _EPSILON = np.finfo(np.float64).eps
 _LOG_2PI = math.log(2 * math.pi)
@@ -49,9 +51,11 @@ class Estimate:
 
 def precision_factors(covariances: Floats) -> Floats:
     """Factor each block's precision, refusing a covariance that is singular to rounding error."""
-    lower = cholesky_or_nan(covariances)
+    if covariances.shape[-1] == 1 and (covariances > 0).all():
+        return 1 / np.sqrt(covariances)
+    lower = cholesky(covariances)
     noise = covariances.shape[-1] * _EPSILON * _diagonal(covariances)
-    regular = (_diagonal(lower) ** 2 > noise).all(axis=(1, 2))
+    regular = (_diagonal(lower) ** 2 > noise).all(axis=(-2, -1))
     if not regular.all():
         raise BoundaryError(
             f"The covariance of component {regular.argmin()} is singular: it holds too few "
@@ -85,6 +89,30 @@ class MaximumLikelihood:
             covariances = scatter / np.where(counts > 0, counts, 1.0)
             covariances += self.regularization * self.layout.identity
         weights = statistics.counts / statistics.counts.sum()
+        return Estimate(weights, statistics.means, covariances, precision_factors(covariances))
+
+
+@dataclass(frozen=True)
+class Restarts(MaximumLikelihood):
+    """EM for a batch of restarts, whose results are only starting points.
+
+    Each covariance is pulled toward the pooled one as if by `pooling` more rows, (restarts,). A
+    huge value ties the covariances, and a small one keeps a component from collapsing. The
+    components that are marked in `off`, (restarts, K), get no rows.
+    """
+
+    pooling: Floats
+    off: NDArray[np.bool_]
+
+    def update(self, statistics: ComponentStatistics) -> Estimate:
+        scatter = statistics.scatter.reshape(len(self.off), *self.layout.shape)
+        counts = statistics.counts[..., None, None, None]
+        pooling = self.pooling.reshape(-1, 1, 1, 1, 1)
+        pooled = scatter.sum(1, keepdims=True) / counts.sum(1, keepdims=True)
+        covariances = (scatter + pooling * pooled) / (counts + pooling)
+        covariances += self.regularization * self.layout.identity
+        weights = np.where(self.off, 0, statistics.counts + 0.01)
+        weights /= weights.sum(1, keepdims=True)
         return Estimate(weights, statistics.means, covariances, precision_factors(covariances))
 
 

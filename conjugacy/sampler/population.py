@@ -1,141 +1,159 @@
-"""Local moves by many walkers at once, for targets that no independence proposal fits.
+"""Run many walkers at once through a list of moves, until they agree.
 
-Most steps are Crank-Nicolson steps in the scores of a warped Student-t that is fitted to the
-walkers during warm-up and then frozen. The others move one score far, which reaches a funnel's
-neck, or jump to a fresh point of the proposal, which links the modes. Each chain returned is the
-thinned paths of its own walkers, end to end.
+Warm-up goes in stages of growing length, and the moves learn from each. It ends once a stage is
+several autocorrelation times long. The moves are then frozen, and the walkers' paths are thinned.
+Each chain that is returned is the paths of its own walkers, end to end.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from conjugacy.sampler.bumps import EXPLORING, Bumps
+from conjugacy.sampler.bumps import EXPLORING
 from conjugacy.sampler.chains import Chains
-from conjugacy.sampler.component import Component
 from conjugacy.sampler.density import LogDensity, evaluate
+from conjugacy.sampler.moves import Jump, LocalStep, Move, Path, Walkers
 from conjugacy.sampler.proposal import Proposal
 from conjugacy.sampler.weights import temper
 
 WALKERS = 160
-DEGREES = (3.0, 12.0)  # of the Student-t laws that Crank-Nicolson steps preserve
-TARGET_ACCEPTANCE = 0.3
-WARMUP_STAGES = (
-    16,
-    24,
-    32,
-    48,
-    72,
-    108,
-    162,
-    243,
-    364,
-)  # steps; it ends once a stage is long enough
+MAX_WARMUP = 1100  # steps
 MAX_THINNING = 200
 MIN_KEPT = 12  # draws of each walker, so that a stuck one shows
 MAX_TIME = 3.5  # kept draws for each effective one; over this, the thinning doubles
+FIRST_STAGE = 16  # steps
+STAGE_RECORDS = 48  # of a warm-up stage, at most
+MAX_SERIES = 32  # of which the autocorrelation is computed
+USELESS = 0.005  # an acceptance rate at which a move is dropped
 
 
 def autocorrelation_time(paths: np.ndarray) -> float:
-    """The largest over the normal scores of (steps, walkers, d), and their squares.
+    """How many steps make one effective draw of the slowest series in (steps, walkers, d).
 
-    Deviations are from the mean of all walkers, so walkers that disagree give a long time.
+    Each series counts through its normal scores and through their squares. Deviations are from
+    the mean of all walkers, so walkers that disagree give a long time.
     """
-    steps = len(paths)
-    flat = paths.reshape(-1, paths.shape[-1])
-    normal = ndtri((np.arange(len(flat)) + 0.5) / len(flat))
-    scores = normal[flat.argsort(0).argsort(0)].reshape(paths.shape)
-    series = np.concatenate([scores, np.square(scores) - 1], axis=-1)
-    power = np.square(np.abs(fft.rfft(series, 2 * steps, axis=0))).mean(1)
+    if paths.shape[-1] > MAX_SERIES:
+        paths = paths[..., np.argsort(-_between_share(paths))[:MAX_SERIES]]
+    steps, flat = len(paths), paths.reshape(-1, paths.shape[-1]).T
+    # Ties are ranked in a scrambled order, since their order in time would look like a trend.
+    scrambled = np.random.default_rng(0).permutation(flat.shape[1])
+    order = scrambled[flat[:, scrambled].argsort(1)]
+    scores = np.empty(flat.shape)
+    np.put_along_axis(scores, order, ndtri((np.arange(flat.shape[1]) + 0.5) / flat.shape[1]), 1)
+    series = np.concatenate([scores, np.square(scores) - 1]).reshape(-1, *paths.shape[:2])
+    power = np.square(np.abs(fft.rfft(series, 2 * steps, axis=1))).mean(2).T
     covariance = fft.irfft(power, axis=0)[:steps] / np.arange(steps, 0, -1)[:, None]
     correlation = covariance / covariance[0]
     leading = np.logical_and.accumulate(correlation > 0.02, axis=0)
     return float((2 * (correlation * leading).sum(0) - 1).max())
 
 
+def _between_share(paths: np.ndarray) -> np.ndarray:
+    """A quick sign of slowness, (d,): how much halves of paths differ in each series' quartile."""
+    low, middle, high = np.quantile(paths[-4:], [0.25, 0.5, 0.75], axis=(0, 1))
+    quartile = (paths > low).astype(np.int8) + (paths > middle) + (paths > high)
+    halves = np.concatenate([half.mean(0) for half in np.array_split(quartile, 2)])
+    return halves.var(0)
+
+
+@dataclass(frozen=True)
+class Harvest:
+    """The kept part of the walkers' paths, and its autocorrelation time in kept draws."""
+
+    path: Path
+    thinning: int
+    time: float
+    interrupted: bool
+
+
 @dataclass
-class Walkers:
-    log_density: LogDensity
-    points: np.ndarray
-    values: np.ndarray
-    frame: Component
-    jumps: Bumps
-    rng: np.random.Generator
-    stride: float = 0.4
+class Population:
+    """Walkers, and the moves that make one of their steps.
 
-    def _offers(self, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Proposed points, and the log ratio of backward to forward proposal density."""
-        rng, (count, dimension) = self.rng, self.points.shape
-        scores, log_jacobian = self.frame.scores(self.points)
-        degrees = rng.choice(DEGREES, count)
-        spread = degrees + np.square(scores).sum(1)
-        scale = np.sqrt(spread / rng.chisquare(degrees + dimension, count))
-        stride = np.minimum(self.stride * np.exp(rng.uniform(-0.7, 0.7, count)), 1)[:, None]
-        noise = scale[:, None] * rng.standard_normal(scores.shape)
-        moved = np.sqrt(1 - stride**2) * scores + stride * noise
-        ratio = (degrees + dimension) / 2 * np.log((degrees + np.square(moved).sum(1)) / spread)
-        single = np.flatnonzero(kinds == 1)
-        moved[single], ratio[single] = scores[single], 0
-        moved[single, rng.integers(dimension, size=len(single))] += 2 * rng.standard_t(
-            3, len(single)
-        )
-        offers = self.frame.points(moved)
-        ratio += log_jacobian - self.frame.scores(offers)[1]
-        if (jumping := kinds == 2).any():
-            offers[jumping] = self.jumps.sample(int(jumping.sum()), rng)
-            there_and_back = self.jumps.logpdf(np.vstack([self.points[jumping], offers[jumping]]))
-            ratio[jumping] = np.subtract(*np.split(there_and_back, 2))
-        return offers, ratio
+    `progress` is told the number of new draws after every step, which is 0 during warm-up.
+    """
 
-    def run(self, steps: int, *, adapt: bool = False) -> np.ndarray:
-        """The path (steps, walkers, d)."""
-        path, count = np.empty((steps, *self.points.shape)), len(self.points)
-        for step in range(steps):
-            kinds = np.where(self.rng.random(count) < 0.15, 1, 0)
-            if self.rng.random() < 0.08:
-                kinds[:] = 2
-            offers, ratio = self._offers(kinds)
-            values = evaluate(self.log_density, offers)
-            taken = values - self.values + ratio > -self.rng.standard_exponential(count)
-            self.points[taken], self.values[taken] = offers[taken], values[taken]
-            path[step] = self.points
-            if adapt and (local := kinds == 0).any():
-                change = np.exp(taken[local].mean() - TARGET_ACCEPTANCE)
-                self.stride = min(self.stride * change, 1.5)
-        return path
+    walkers: Walkers
+    moves: list[Move]
+    progress: Callable[[int], object] | None = None
+    _rates: dict[Move, list[float]] = field(default_factory=dict)
 
-    def refit(self, path: np.ndarray) -> None:
-        recent = path[len(path) // 3 :: max(1, len(path) // 24)].reshape(-1, path.shape[-1])
-        weights = np.full(len(recent), 1 / len(recent))
-        self.frame = self.frame.refit(recent, weights)
-        self.jumps = self.jumps.refit(recent, weights)
+    def _advance(self, steps: int, adapt: bool) -> Path:
+        for _ in range(steps):
+            for move in self.moves:
+                if move.chance == 1 or self.walkers.rng.random() < move.chance:
+                    self._rates.setdefault(move, []).append(move(self.walkers, adapt))
+            if self.progress is not None:
+                self.progress(0)
+        return self.walkers.record()
 
+    def stage(self, steps: int) -> Path:
+        """Take about this many steps of warm-up, and return an evenly thinned path."""
+        thinning = -(-steps // STAGE_RECORDS)
+        return _stacked([self._advance(thinning, True) for _ in range(steps // thinning)])
 
-def _warm_up(
-    log_density: LogDensity, proposal: Proposal, count: int, rng: np.random.Generator
-) -> tuple[Walkers, float]:
-    """Walkers at equilibrium, and their autocorrelation time: inf if they never settle."""
-    jumps = replace(proposal.mixture, tails=EXPLORING)
-    candidates = np.vstack([jumps.sample(8 * count, rng), proposal.typical])
-    values = evaluate(log_density, candidates)
-    chosen = rng.choice(len(values), count, p=temper(values - jumps.logpdf(candidates), count / 2))
-    frame = jumps.components[int(jumps.shares.argmax())]
-    walkers = Walkers(log_density, candidates[chosen], values[chosen], frame, jumps, rng)
-    for stage, steps in enumerate(WARMUP_STAGES):
-        path = walkers.run(steps, adapt=True)
-        time = autocorrelation_time(path)
-        if stage >= 2 and 2.5 * time < steps:
-            return walkers, time
-        walkers.refit(path)
-    return walkers, np.inf
+    def settle(self, limit: float, least_stages: int = 3) -> float:
+        """Warm up, and return the autocorrelation time in steps.
+
+        It is infinite if the walkers have not settled within `limit` steps.
+        """
+        steps = FIRST_STAGE
+        while (limit := limit - steps) >= 0:
+            self._rates, least_stages = {}, least_stages - 1
+            path = self.stage(steps)
+            watched = self.walkers.watched(path)
+            time = autocorrelation_time(watched) * steps / len(watched)
+            useless = {move for move, rates in self._rates.items() if np.mean(rates) < USELESS}
+            self.moves = [move for move in self.moves if move.essential or move not in useless]
+            if least_stages <= 0 and 2.5 * time < steps:
+                return time
+            if learners := [move for move in self.moves if move.learns]:
+                points = self.walkers.typical(path)
+                for move in learners:
+                    move.learn(points)
+            steps = steps * 3 // 2
+        return np.inf
+
+    def harvest(self, length: int, thinning: int, max_thinning: float) -> Harvest:
+        """Keep `length` draws of each walker after its present point.
+
+        The thinning doubles, up to `max_thinning`, until the draws are nearly independent. After
+        Ctrl-C the path holds the draws so far.
+        """
+        kept = [self.walkers.record()]
+        try:
+            while True:
+                while len(kept) <= length:
+                    kept.append(self._advance(thinning, False))
+                    if self.progress is not None:
+                        self.progress(self.walkers.count)
+                watched = self.walkers.watched(path := _stacked(kept))
+                stuck = (np.diff(watched, axis=0) != 0).any(-1).mean(0) < 0.25
+                time = autocorrelation_time(watched) if stuck.mean() < 0.02 else np.inf
+                if time < MAX_TIME or 2 * thinning > max_thinning:
+                    return Harvest(path, thinning, time, interrupted=False)
+                kept, thinning = kept[::-2][::-1], 2 * thinning
+        except KeyboardInterrupt:
+            return Harvest(_stacked(kept), thinning, np.nan, interrupted=True)
 
 
-def _has_mixed(path: np.ndarray) -> bool:
-    stuck = (np.diff(path, axis=0) != 0).any(-1).mean(0) < 0.25
-    return bool(stuck.mean() < 0.02 and autocorrelation_time(path) < MAX_TIME)
+def _stacked(records: list[Path]) -> Path:
+    return {key: np.stack([record[key] for record in records], -1) for key in records[0]}
+
+
+def chain_positions(harvest: Harvest, order: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Where each draw of (chains, draws) lies among the path's walkers × steps, flattened.
+
+    The walkers are dealt to the chains in `order`. An interrupted path may give fewer draws.
+    """
+    (chains, draws), steps = shape, next(iter(harvest.path.values())).shape[-1]
+    paths = (order[:, None] * steps + np.arange(1, steps)).reshape(chains, -1)
+    chosen = np.linspace(0, paths.shape[1] - 1, min(draws, paths.shape[1]))
+    return paths[:, chosen.round().astype(int)]
 
 
 def run_population(
@@ -147,31 +165,28 @@ def run_population(
     rng: np.random.Generator,
     progress: Callable[[int], object] | None = None,
 ) -> Chains:
-    """As `run_chains`, from any proposal that has modes, however poor. It gives no evidence."""
+    """As `run_chains`, from any proposal that has modes, however poor. It gives no evidence.
+
+    Most steps are local. A few jump to a fresh point of the proposal, which links the modes.
+    """
     per_chain = -(-WALKERS // chains)
-    length, reliable, interrupted = max(MIN_KEPT, -(-draws // per_chain)), False, False
+    count, jumps = per_chain * chains, replace(proposal.mixture, tails=EXPLORING)
     with np.errstate(all="ignore"):
-        walkers, time = _warm_up(log_density, proposal, per_chain * chains, rng)
-        thinning = int(np.ceil(min(time, MAX_THINNING + 1)))
-        kept = [(walkers.points.copy(), walkers.values.copy())]
-        try:
-            while thinning <= MAX_THINNING and not reliable:
-                while len(kept) <= length:
-                    kept.append((walkers.run(thinning)[-1], walkers.values.copy()))
-                    if progress is not None:
-                        progress(len(walkers.points))
-                if not (reliable := _has_mixed(np.array([points for points, _ in kept]))):
-                    kept, thinning = kept[::-2][::-1], 2 * thinning
-        except KeyboardInterrupt:
-            reliable = interrupted = True
-    path, values = map(np.array, zip(*kept, strict=True))
-    moved = (np.diff(path, axis=0) != 0).any(-1)
-
-    def by_chain(array: np.ndarray) -> np.ndarray:
-        last = array[-min(len(moved), -(-draws // per_chain)) :] if len(moved) else array[:0]
-        return last.swapaxes(0, 1).reshape(chains, per_chain * len(last), *array.shape[2:])[
-            :, :draws
-        ]
-
-    arrays = by_chain(path), by_chain(values), by_chain(moved)
-    return Chains(*arrays, None, None, reliable, interrupted, thinning)
+        candidates = np.vstack([jumps.sample(8 * count, rng), proposal.typical])
+        heights = evaluate(log_density, candidates)
+        weights = temper(heights - jumps.logpdf(candidates), count / 2)
+        chosen = rng.choice(len(heights), count, p=weights)
+        walkers = Walkers(log_density, candidates[chosen], heights[chosen], rng)
+        frame = jumps.components[int(jumps.shares.argmax())]
+        population = Population(walkers, [LocalStep(frame), Jump(jumps, chance=0.08)], progress)
+        if (time := population.settle(MAX_WARMUP)) <= MAX_THINNING:
+            length = max(MIN_KEPT, -(-draws // per_chain))
+            harvest = population.harvest(length, int(np.ceil(time)), MAX_THINNING)
+        else:
+            harvest = Harvest(_stacked([walkers.record()]), MAX_THINNING, np.inf, interrupted=False)
+    at = chain_positions(harvest, np.arange(count), (chains, draws))
+    points = harvest.path["points"].reshape(candidates.shape[1], -1).T
+    moved = (points[at] != points[at - 1]).any(-1)
+    reliable = harvest.interrupted or harvest.time < MAX_TIME
+    arrays = points[at], harvest.path["heights"].ravel()[at], moved
+    return Chains(*arrays, None, None, reliable, harvest.interrupted, harvest.thinning)

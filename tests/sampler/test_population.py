@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
-from conjugacy.sampler import fit_proposal, population, run_population
+from conjugacy.sampler import fit_proposal, moves, population, run_population
 
 DIMENSION = 10
 
@@ -40,13 +40,13 @@ def test_moments_of_a_bent_funnel(seed):
 
 
 def test_a_missing_hastings_ratio_is_caught(monkeypatch):
-    offers = population.Walkers._offers
+    offers = moves.LocalStep.offers
 
-    def biased(self, kinds):
-        points, ratio = offers(self, kinds)
-        return points, np.where(kinds == 0, 0.7 * ratio, ratio)
+    def biased(self, walkers, single):
+        points, bias = offers(self, walkers, single)
+        return points, 0.7 * bias
 
-    monkeypatch.setattr(population.Walkers, "_offers", biased)
+    monkeypatch.setattr(moves.LocalStep, "offers", biased)
     assert largest_z(0) > 4.5
 
 
@@ -55,3 +55,11 @@ def test_walkers_in_separate_modes_are_not_called_mixed():
     assert population.autocorrelation_time(paths) < 1.5
     paths[:, :25] += 8
     assert population.autocorrelation_time(paths) > 20
+
+
+def test_one_slow_series_is_found_among_many():
+    paths = np.random.default_rng(0).normal(size=(40, 50, 500))
+    paths[..., 0] = 1.0
+    assert population.autocorrelation_time(paths) < 1.5
+    paths[:, :25, 321] += 2
+    assert population.autocorrelation_time(paths) > 10
