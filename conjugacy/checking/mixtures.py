@@ -11,7 +11,6 @@ from itertools import islice, permutations
 from math import lgamma
 
 import numpy as np
-from scipy.special import softmax
 
 from conjugacy import mixtures as passes
 from conjugacy.checking import conditionals
@@ -25,10 +24,11 @@ from conjugacy.graph.labels.symmetry import find_symmetry
 from conjugacy.inference.inputs import Inputs
 from conjugacy.labels import likelihood_of
 from conjugacy.labels.conditionals import Conditionals, GivenLabels
-from conjugacy.labels.emissions.likelihood import Summarised, select
 from conjugacy.labels.labelling import Pivot
-from conjugacy.labels.starts import find_starts
-from conjugacy.labels.target import LIMITS, Parameters, Target
+from conjugacy.labels.priors.independent import Independent
+from conjugacy.labels.starts import Search
+from conjugacy.labels.target import Parameters, Target
+from conjugacy.labels.values import LIMITS, select
 from conjugacy.routes.remainder import UnreliableError
 from conjugacy.routes.runs import listed
 from conjugacy.sampler import NoDecayError, find_modes, fit_proposal
@@ -73,11 +73,11 @@ class MixtureComparison:
         start, impossible = 0, False
         for values, count in self.likelihood.chunks(self._parameters(draws), draws.count):
             own = chosen[None, :, start : (start := start + count)]
-            terms = self.likelihood.scores(values, count)
-            impossible |= bool(np.isinf(np.take_along_axis(terms, own, 0)).any())
+            terms = self.likelihood.probabilities(values, count).swapaxes(0, 1)
+            impossible |= bool((np.take_along_axis(terms, own, 0) == 0).any())
             # Likeliest first: a score then means the same in every row and every numbering.
             order = np.argsort(-terms, axis=0)
-            weights = softmax(np.take_along_axis(terms, order, 0), axis=0)
+            weights = np.take_along_axis(terms, order, 0)
             scores.append(choice_scores(weights, (order == own).argmax(0), self.rng))
         if impossible:
             self.findings.impossible[name] = "some draws put a row where it has probability zero"
@@ -85,7 +85,7 @@ class MixtureComparison:
         what = name, "law given the parameters", draws.labels[name]
         self.findings.scores.append(Scores(*what, np.concatenate(scores, -1), independent=True))
 
-    def _with_fresh_labels(self, draws: Draws, likelihood: Summarised, renumber: bool) -> Draws:
+    def _with_fresh_labels(self, draws: Draws, likelihood: Independent, renumber: bool) -> Draws:
         """Right parameters with labels drawn given them are right joint draws.
 
         A numbering that the labels alone decide leaves the parameters' conditionals untruncated.
@@ -94,7 +94,9 @@ class MixtureComparison:
         for some, count in likelihood.chunks(values, draws.count):
             components = likelihood.at(some, count)
             pieces.append(
-                passes.draw_labels(likelihood.rows, components, self.rng, likelihood.scatter)[1]
+                passes.draw_labels(
+                    likelihood.rows, components, self.rng, likelihood.emissions.scatter
+                )[1]
             )
         fields = {k: np.concatenate([vars(piece)[k] for piece in pieces]) for k in vars(pieces[0])}
         found = passes.ComponentStatistics(**fields)
@@ -107,11 +109,11 @@ class MixtureComparison:
             at = np.arange(draws.count)[:, None], order
             moved = {key: fields[key][at] for key in ("counts", "means", "scatter")}
             found, values = replace(found, **moved), self.symmetry.permute(values, order.T)
-        return draws.keeping(values | likelihood.given(found))
+        return draws.keeping(values | likelihood.given_statistics(found))
 
     def _conjugate(self, draws: Draws) -> tuple[Draws, set[str]]:
         """Returns the draws with their labels' statistics, and the variables that were scored."""
-        if not isinstance(self.likelihood, Summarised):
+        if not isinstance(self.likelihood, Independent):
             return draws, set()
         free = self.symmetry.ordered
         renumber = bool(self.moving) and (self.symmetry.exchangeable or free is not None)
@@ -144,7 +146,7 @@ class MixtureComparison:
         """Points that owe nothing to the draws' mode but its renumberings; likeliest first."""
         target, found = self.target, []
         if self.searchable:
-            starts = find_starts(target, self._conditionals, None, self.rng)
+            starts = Search(target, self._conditionals).starts(48, self.rng)
             values = select(starts.values, ~starts.short)
             found.append(target.vectors(self.pivot.standardise(values) if self.pivot else values))
         if self.moving and self.pivot is None:

@@ -1,16 +1,19 @@
-"""A finite mixture's likelihood, and the samplers of its parameters.
+"""Models with a label for each row: their likelihood, and the samplers of their parameters.
 
-`likelihood_of(mixture)` sums the labels out, and draws them, at any values of the parameters.
+A likelihood joins *emissions*, the density of a row under each component, to a *prior* on the
+labels. It sums the labels out, and draws them, at any values of the parameters.
 """
 
 from conjugacy.graph.labels.mixtures import FiniteMixture
-from conjugacy.labels.emissions.gaussian import GaussianLikelihood
-from conjugacy.labels.emissions.likelihood import Likelihood
-from conjugacy.labels.emissions.linear import LinearLikelihood
+from conjugacy.labels.priors.base import Likelihood
+from conjugacy.labels.priors.grouped import Grouped
+from conjugacy.labels.priors.independent import Independent
 
 __all__ = ["Likelihood", "likelihood_of"]
 
+PRIORS = (Independent, Grouped)
+
 
 def likelihood_of(mixture: FiniteMixture) -> Likelihood:
-    """Through the compiled passes where they apply, and otherwise by PyMC's log densities."""
-    return GaussianLikelihood.of(mixture) or LinearLikelihood.of(mixture) or Likelihood(mixture)
+    """The mixture's likelihood under the first of the `PRIORS` that describes its labels."""
+    return next(filter(None, (prior.of(mixture) for prior in PRIORS)))

@@ -1,6 +1,5 @@
 """Independence Metropolis with the labels summed out, for a posterior with a few clear modes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import permutations
 from math import factorial, lgamma
@@ -8,21 +7,23 @@ from math import factorial, lgamma
 import numpy as np
 from scipy.special import logsumexp
 
-from conjugacy.labels.emissions.likelihood import select
 from conjugacy.labels.labelling import Pivot
-from conjugacy.labels.result import MixtureDraws
-from conjugacy.labels.starts import Starts
-from conjugacy.labels.target import Target, repeat
-from conjugacy.sampler import LogDensity, Mode, NoDecayError, find_modes, fit_proposal, run_chains
+from conjugacy.labels.modes import MARGIN, MAX_CLIMBS, Census
+from conjugacy.labels.result import MISSING_MODES, MixtureDraws
+from conjugacy.labels.starts import KINDS, Search, Starts
+from conjugacy.labels.target import Target
+from conjugacy.labels.values import repeat, select
+from conjugacy.sampler import Mode, NoDecayError, find_modes, fit_proposal, run_chains
 from conjugacy.sampler.density import evaluate
-from conjugacy.sampler.modes import distinct, search_modes
+from conjugacy.sampler.modes import search_modes
 
 MAX_PROPOSED_DIMENSION = 64
-MAX_MODES = 8
+MAX_MODES = 12
 MAX_NUMBERINGS = 120
 ROWS_PER_PARAMETER = 8  # in the smallest component
-PATH = np.array([0.1, 0.25, 0.5, 0.75])  # fractions of the way from a start to a mode
-MARGIN = 14.0  # nats by which a region must trail, to be left out
+SEARCH_BUDGET = 1e-3  # nominal seconds for one pass of the first starts over the rows
+LEAST_STARTS = 24
+ROUNDS = 5  # of starts, each more numerous than the last if that is cheap
 
 
 class Folded:
@@ -64,6 +65,7 @@ class Folded:
         return np.concatenate([self._evaluate(chunk) for chunk in self._chunks(vectors)])
 
     def unfold(self, vectors: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The parameters at these points, each in a numbering drawn from its conditional."""
         target, chosen = self.target, []
         if target.symmetry.exchangeable:
             return target.values(vectors)
@@ -72,30 +74,15 @@ class Folded:
         return target.symmetry.permute(target.values(vectors), np.concatenate(chosen, axis=1))
 
 
-def _climb_all(density: LogDensity, starts: np.ndarray, modes: list[Mode]) -> list[Mode] | None:
-    """Add the modes of the starts that matter. None if there are too many."""
-    heights, dimension = evaluate(density, starts), starts.shape[1]
-    for _ in range(2 * MAX_MODES):
-        # A start is a draw, so it lies about half a nat below its mode for each dimension.
-        heights[heights < modes[0].log_density - 2 * MARGIN - dimension] = -np.inf
-        for mode in modes:
-            waiting = np.flatnonzero(heights > -np.inf)
-            paths = starts[waiting] + PATH[:, None, None] * (mode.location - starts[waiting])
-            rises = np.diff(evaluate(density, paths), axis=0, prepend=heights[None, waiting])
-            heights[waiting[(rises > 0).all(0)]] = -np.inf  # on this mode's slope
-        if not np.isfinite(heights).any():
-            return modes if len(modes) <= MAX_MODES else None
-        best = heights.argmax()
-        modes, heights[best] = distinct(modes + find_modes(density, starts[best])), -np.inf
-    return None
+def _has_the_rows(target: Target) -> bool:
+    """Whether the sizes leave any hope that `_is_regular` holds."""
+    dimension, rows = target.dimension, target.mixture.repeats.sum()
+    return dimension <= MAX_PROPOSED_DIMENSION and ROWS_PER_PARAMETER * dimension <= rows
 
 
 def _is_promising(target: Target, starts: Starts) -> bool:
     """`_is_regular`, as far as it can be told before a mode is found."""
-    mixture, dimension = target.mixture, target.dimension
-    if dimension > MAX_PROPOSED_DIMENSION or ROWS_PER_PARAMETER * dimension > mixture.rows:
-        return False
-    least_price = dimension / 2 * np.log(mixture.rows) / mixture.count
+    least_price = target.dimension / 2 * np.log(target.mixture.rows) / target.mixture.count
     return not starts.short.all() and starts.gap > MARGIN + least_price
 
 
@@ -106,7 +93,7 @@ def _is_regular(target: Target, starts: Starts, mode: Mode) -> bool:
     """
     mixture, values = target.mixture, target.values(mode.location[None])
     price = target.likelihood.total(values, 1).item() - mode.log_mass
-    smallest = target.likelihood.memberships(values, 1).sum(0).min()
+    smallest = (mixture.repeats @ target.likelihood.memberships(values, 1)).min()
     enough = smallest * mixture.count >= ROWS_PER_PARAMETER * target.dimension
     return bool(enough and starts.gap > MARGIN + 1.5 * price / mixture.count)
 
@@ -121,73 +108,96 @@ def _has_free_form(target: Target) -> bool:
 
 
 def _folds(target: Target) -> bool:
+    """Whether one numbering of the components can stand for all."""
     symmetry, variables = target.symmetry, target.structure.variables
-    moving = [name for name in symmetry.names if name in target.names]
     few = factorial(target.mixture.count) <= MAX_NUMBERINGS
-    free = not any(variables[name].restriction for name in moving)
-    return bool(moving) and (symmetry.exchangeable or (symmetry.same_likelihood and few and free))
+    free = not any(variables[name].restriction for name in target.moving)
+    return target.relabels or bool(target.moving and symmetry.same_likelihood and few and free)
 
 
 def _fold(target: Target, mode: Mode, rng: np.random.Generator) -> Folded:
+    """Fold the target onto the numbering that this mode has."""
     around = mode.location + rng.standard_normal((200, target.dimension)) @ mode.factor.T
-    return Folded(target, Pivot.fit(target.symmetry, target.values(around), target.weighing))
+    pivot = Pivot.fit(target.symmetry, target.values(around), target.weighing)
+    return Folded(target, pivot.numbered_as(target.values(mode.location[None])))
 
 
-def _modes(
-    target: Target, starts: Starts, rng: np.random.Generator
-) -> tuple[Target | Folded, list[Mode]] | None:
-    values = select(starts.values, ~starts.short)
+def _open_census(target: Target, starts: Starts, rng: np.random.Generator) -> Census | None:
+    """Climb from the best start, and decide what the numberings mean. None if it is irregular."""
+    values, count = select(starts.values, ~starts.short), target.mixture.count
     vectors = target.vectors(values)
-    first = vectors[evaluate(target, vectors).argmax()][None]
-    if target.symmetry.exchangeable and _folds(target):
-        alone = target.values(first)
-        first = target.vectors(
-            Pivot.fit(target.symmetry, alone, target.weighing).standardise(alone)
-        )
-    modes = find_modes(target, first)
+    modes = find_modes(target, vectors[evaluate(target, vectors).argmax()][None])
     if not modes or not _is_regular(target, starts, modes[0]):
         return None
-    best, count = target.values(modes[0].location[None]), target.mixture.count
-    if folded := _fold(target, modes[0], rng) if _folds(target) else None:
-        if target.symmetry.exchangeable and folded.pivot.is_standard(best).all():
+
+    def renumbered(mode: Mode) -> np.ndarray:
+        orders = np.array(list(permutations(range(count)))).T[:, 1:]
+        copies = repeat(target.values(np.tile(mode.location, (2, 1))), 1, orders.shape[1])
+        return target.vectors(target.symmetry.permute(copies, orders))
+
+    if _folds(target):
+        census = Census(folded := _fold(target, modes[0], rng))
+        if target.symmetry.exchangeable:
             modes = [replace(modes[0], log_density=folded(modes[0].location[None]).item())]
         else:
-            modes = find_modes(folded, target.vectors(folded.pivot.standardise(best)))
-        vectors = target.vectors(folded.pivot.standardise(values))
-    elif target.symmetry.names and target.symmetry.ordered is None:
+            modes = find_modes(folded, modes[0].location[None])
+    elif target.moving and target.symmetry.ordered is None:
         if factorial(count) > 6 * MAX_NUMBERINGS:
             return None
-        orders = np.array(list(permutations(range(count)))).T
-        copies = {name: np.repeat(array, orders.shape[1], -1) for name, array in best.items()}
-        vectors = np.concatenate([vectors, target.vectors(target.symmetry.permute(copies, orders))])
-    density = folded or target
-    if modes and _has_free_form(target):
-        modes = distinct(modes + search_modes(density, modes[0].location[None], rng))
-    found = modes and _climb_all(density, vectors, modes)
-    return (density, found) if found else None
+        census = Census(target, renumbered)
+    else:
+        census = Census(target)
+    for mode in modes:
+        census.add(mode)
+    return census if census.modes else None
+
+
+def _affordable(target: Target, budget: float, most: int) -> int:
+    """How many starts one pass can serve within a budget of nominal seconds."""
+    return 8 * int(np.clip(budget / target.likelihood.cost, LEAST_STARTS, most) / 8)
+
+
+def _take_census(search: Search, rng: np.random.Generator) -> Census | None:
+    """Restart until the modes are settled. None if they are too many, or some are irregular."""
+    target = search.target
+    starts = search.starts(_affordable(target, SEARCH_BUDGET, 96), rng)
+    if not _is_promising(target, starts) or not (census := _open_census(target, starts, rng)):
+        return None
+    for round_ in range(1, ROUNDS + 1):
+        values = select(starts.values, ~starts.short)
+        if isinstance(census.density, Folded):
+            values = census.density.pivot.standardise(values)
+        census.count(target.vectors(values), len(KINDS))
+        if census.climbs >= MAX_CLIMBS or len(census.weighty) > MAX_MODES:
+            return None
+        if census.settled or round_ == ROUNDS:
+            break
+        starts = search.starts(_affordable(target, 8 * SEARCH_BUDGET, 96 * 2**round_), rng)
+    others = [census.modes[i] for i in census.weighty if i > 0]
+    return census if all(_is_regular(target, starts, mode) for mode in others) else None
 
 
 def sample_independently(
-    target: Target,
-    starts: Starts,
-    shape: tuple[int, int],
-    rng: np.random.Generator,
-    progress: Callable[[int], object],
+    search: Search, shape: tuple[int, int], rng: np.random.Generator
 ) -> MixtureDraws | None:
     """None unless every component is well filled, and the proposal's weights are even."""
-    if not _is_promising(target, starts):
+    target = search.target
+    if not _has_the_rows(target):
         return None
     try:
         with np.errstate(all="ignore"):
-            found = _modes(target, starts, rng)
-        if found is None:
-            return None
-        density, modes = found
+            if (census := _take_census(search, rng)) is None:
+                return None
+            density, problem = census.density, "" if census.agreed else MISSING_MODES
+            if _has_free_form(target):
+                for mode in search_modes(density, census.modes[0].location[None], rng):
+                    census.add(mode)
+        modes = sorted(census.modes, key=lambda mode: -mode.log_density)
         proposal = fit_proposal(density, modes[0].location[None], rng, modes=modes)
         if not proposal.reliable:
             return None
         chains = run_chains(
-            density, proposal, chains=shape[0], draws=shape[1], rng=rng, progress=progress
+            density, proposal, chains=shape[0], draws=shape[1], rng=rng, progress=search.progress
         )
     except NoDecayError:
         return None
@@ -200,4 +210,5 @@ def sample_independently(
     stats = {"marginal_logp": chains.log_density, "accepted": chains.accepted}
     evidence = chains.log_evidence, chains.log_evidence_error
     method = "independence Metropolis with the labels summed out"
-    return MixtureDraws(values, chains.log_density.shape, method, stats, chains.points, evidence)
+    shape = chains.log_density.shape
+    return MixtureDraws(values, shape, method, stats, chains.points, evidence, problem)

@@ -1,226 +1,47 @@
 """Many walkers at once, where no one proposal fits: overlap, few rows, empty components.
 
-A sweep draws the labels and each parameter given them, and then moves with the labels summed out:
-a swap of components, a draw from a fitted proposal, and a step along the difference of two past
-points. The run goes in stages of growing length. Each freezes what it learnt from the one before,
-and the first whose walkers agree supplies the draws.
+Each walker has a start of its own. Those that end in poor modes are replaced, and more are started
+while few have reached the best. A step is label Gibbs, and then moves with the labels summed out.
+Among those are jumps from a proposal that has a bump for each mode, which weigh the modes rightly.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
-from conjugacy.errors import ImproperError
-from conjugacy.labels.births import Births
-from conjugacy.labels.conditionals import GRID, Conditionals
-from conjugacy.labels.emissions.likelihood import Summarised, Values, select
 from conjugacy.labels.labelling import Pivot
-from conjugacy.labels.result import MixtureDraws
-from conjugacy.labels.starts import COLLAPSE, Starts
-from conjugacy.labels.target import Target, choose
+from conjugacy.labels.moves import TOTAL, Births, LabelGibbs, MixtureWalkers, Swap, flattened
+from conjugacy.labels.result import MISSING_MODES, MixtureDraws
+from conjugacy.labels.starts import Search
+from conjugacy.labels.target import Target
+from conjugacy.labels.values import select
 from conjugacy.numerics.resources import require_memory
 from conjugacy.sampler.bumps import Bumps
 from conjugacy.sampler.component import Component
+from conjugacy.sampler.moves import Difference, Jump, Move, Path
+from conjugacy.sampler.population import Population, chain_positions
 
-CALL_COST = 6e-4  # nominal seconds of one evaluation, however few its points
-BUDGET = 25.0  # nominal seconds, for up to 2,000 draws
-FIRST_SWEEPS = 24
-LEAST_PER_WALKER = 16  # effective draws, which makes R-hat over the walkers about 1.03
-WANTED_SHARE = 0.6  # effective draws for each draw
-MAX_FITTED_DIMENSION = 40
-USELESS = 0.01  # an acceptance rate at which a move is dropped
-TRIES = 4  # proposals that are evaluated together
-
-
-@dataclass
-class Stage:
-    """Kept values (..., walkers × kept) and their log densities (walkers, kept)."""
-
-    values: dict[str, np.ndarray]
-    log_density: np.ndarray
-    log_likelihood: np.ndarray
-
-    def agreement(self) -> tuple[float, np.ndarray]:
-        """The fewest effective draws a walker has of anything, and the walkers' means of that.
-
-        The variance of a walker's mean is the posterior's over that number, whatever keeps walkers
-        apart: slow moves, or modes that they never leave.
-        """
-        walkers, kept = self.log_density.shape
-        columns = [v.reshape(-1, walkers * kept) for v in self.values.values()]
-        table = np.concatenate([*columns, self.log_likelihood.reshape(1, -1)])
-        ranks = rankdata(table, axis=1).reshape(len(table), walkers, kept)
-        ranks = np.concatenate([ranks, np.abs(ranks - (walkers * kept + 1) / 2)])
-        means = ranks.mean(2)
-        shares = means.var(1, ddof=1) / (ranks.var((1, 2)) + 1e-9)
-        # The worst of many noisy ratios is too bad by about this much.
-        luck = 1 + np.sqrt(2 / walkers) * np.sqrt(np.log(len(shares)))
-        frozen = not np.ptp(self.log_density, axis=1).all()
-        return 1.0 if frozen else float(luck / max(shares.max(), 1e-9)), means[shares.argmax()]
+CALL_COST = 3e-4  # nominal seconds of one evaluation, however few its points
+COORDINATE_COST = 1e-7  # nominal seconds for each coordinate of a point
+BUDGET = 6.0  # nominal seconds for up to 2,000 draws, unless that allows too few steps
+LEAST_STEPS = 1500
+STAGE = 24  # steps of exploration, after which the walkers are compared
+MAX_ROUNDS = 4  # of fresh starts
+LEAST_KEPT = 24  # draws of each walker
+LEAST_EFFECTIVE = 8  # effective draws of each walker, below which the run has not converged
+WANTED_TIME = 1.5  # kept draws for each effective one
+MAX_FITTED_DIMENSION = 64
+MAX_BUMPS = 16
+TRIES = 4  # jumps that are evaluated together
 
 
-class Population:
-    """`totals` are the walkers' log likelihoods; `density` is the target's at their `vectors`."""
-
-    vectors: np.ndarray
-    density: np.ndarray
-    movable: np.ndarray
-    moved: np.ndarray
-
-    def __init__(
-        self, target: Target, conditionals: Conditionals, walkers: int, rng: np.random.Generator
-    ) -> None:
-        self.target, self.conditionals, self.walkers, self.rng = target, conditionals, walkers, rng
-        symmetry = target.symmetry
-        moving = any(name in target.names for name in symmetry.names)
-        self.relabels = moving and symmetry.exchangeable
-        self.moves: list[Callable[[], np.ndarray]] = []
-        self._swaps = moving and not symmetry.exchangeable and symmetry.ordered is None
-        self.pivot: Pivot | None = None
-        self._rates: dict[object, float] = {}
-
-    def place(self, values: Values) -> None:
-        self.values = dict(values)
-        self.totals = self.target.likelihood.total(values, self.walkers)
-        self._births = Births.of(self.target, values)
-
-    def _standard(self, values: Values) -> dict[str, np.ndarray]:
-        return self.pivot.standardise(values) if self.pivot else dict(values)
-
-    def _density(self, vectors: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Moves stay in standard order, where the points that shaped them lie."""
-        density, values = self.target.evaluate(vectors)
-        allowed = self.target.interior(values, len(vectors))
-        allowed &= self.pivot.is_standard(values) if self.pivot else True
-        return np.where(allowed, density, -np.inf), values
-
-    def _decide(self, proposed: np.ndarray, density: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        """Metropolis, where `bias` is log q(old | new) - log q(new | old)."""
-        ratio = density - self.density + bias
-        accepted = self.movable & (ratio > -self.rng.standard_exponential(self.walkers))
-        self.vectors = np.where(accepted[:, None], proposed, self.vectors)
-        self.density = np.where(accepted, density, self.density)
-        self.moved |= accepted
-        return accepted
-
-    def _swap(self) -> np.ndarray:
-        """Two components trade places or, for one walker in three, all are shuffled."""
-        target, count, walkers = self.target, self.target.mixture.count, np.arange(self.walkers)
-        shuffled = self.rng.random((count, self.walkers)).argsort(0)
-        order = np.tile(np.arange(count)[:, None], self.walkers)
-        order[shuffled[0], walkers], order[shuffled[1], walkers] = shuffled[1], shuffled[0]
-        order = np.where(self.rng.random(self.walkers) < 1 / 3, shuffled, order)
-        proposed = target.vectors(target.symmetry.permute(target.values(self.vectors), order))
-        bias = target.log_jacobian(self.vectors) - target.log_jacobian(proposed)
-        return self._decide(proposed, self._density(proposed)[0], bias)
-
-    def _jump(self) -> np.ndarray:
-        fresh = self._proposal.sample(TRIES * self.walkers, self.rng)
-        densities = self._density(fresh)[0].reshape(TRIES, -1)
-        logpdfs = self._proposal.logpdf(np.concatenate([np.nan_to_num(self.vectors), fresh]))
-        held, *offered = logpdfs.reshape(TRIES + 1, -1)
-        rates = []
-        for proposed, density, logpdf in zip(
-            fresh.reshape(TRIES, self.walkers, -1), densities, offered, strict=True
-        ):
-            rates.append(self._decide(proposed, density, held - logpdf))
-            held = np.where(rates[-1], logpdf, held)
-        return np.mean(rates, axis=0)
-
-    def _difference(self) -> np.ndarray:
-        """ter Braak and Vrugt's move. A whole difference can carry a walker to another mode."""
-        first, second = self.rng.choice(self._archive, (2, self.walkers))
-        scale = 1.2 / np.sqrt(self.target.dimension) * np.exp(self.rng.normal(0, 0.7, self.walkers))
-        scale[self.rng.random(self.walkers) < 0.2] = 1.0
-        proposed = self.vectors + scale[:, None] * (first - second)
-        return self._decide(proposed, self._density(proposed)[0], np.zeros(1))
-
-    def _reweigh(self, births: Births) -> None:
-        proposed, ratio = births.propose(self.values, self.rng)
-        totals = self.target.likelihood.total(proposed, self.walkers)
-        accepted = ratio + totals - self.totals > -self.rng.standard_exponential(self.walkers)
-        self.values = choose(accepted, proposed, self.values)
-        self.totals = np.where(accepted, totals, self.totals)
-
-    def sweep(self, adapt: bool) -> None:
-        target, walkers = self.target, self.walkers
-        drawn = self.conditionals.update(self.values, walkers, self.rng, adapt)
-        totals = target.likelihood.total(drawn, walkers)
-        valid = np.isfinite(totals)  # but for a drawn matrix that is singular to rounding
-        self.values = choose(valid, drawn, self.values)
-        self.totals = np.where(valid, totals, self.totals)
-        if self._births is not None:
-            for _ in range(TRIES):
-                self._reweigh(self._births)
-        self.values = self._standard(self.values)
-        self.vectors = target.vectors(self.values)
-        self.density = self.totals + target.log_prior(self.vectors)
-        self.movable = np.isfinite(self.density) & target.interior(self.values, walkers)
-        self.moved = np.zeros(walkers, bool)
-        with np.errstate(all="ignore"):
-            for move in [self._swap] * self._swaps + self.moves:
-                self._rates[move] = self._rates.get(move, 0.0) + float(move().mean())
-            if self.moved.any():
-                self.values = choose(self.moved, target.values(self.vectors), self.values)
-                totals = self.density - target.log_prior(self.vectors)
-                self.totals = np.where(self.moved, totals, self.totals)
-
-    def run(self, kept: int, thin: int, adapt: bool, progress: Callable[[int], object]) -> Stage:
-        rows: list[tuple[Any, ...]] = []
-        self._rates = {}
-        for _ in range(kept):
-            for _ in range(thin):
-                self.sweep(adapt)
-            rows.append((self.values, self.density, self.totals))
-            progress(0)
-        self.moves = [move for move in self.moves if self._rates[move] > USELESS * kept * thin]
-        likelihood = self.target.likelihood
-        if (
-            isinstance(likelihood, Summarised)
-            and likelihood.collapsed(self.values, self.walkers).any()
-        ):
-            raise ImproperError(COLLAPSE)
-        values = {name: np.stack([row[0][name] for row in rows], -1) for name in self.values}
-        values = {name: v.reshape(*v.shape[:-2], -1) for name, v in values.items()}
-        if self.relabels:
-            self.pivot = Pivot.fit(self.target.symmetry, values, self.target.weighing)
-        densities, totals = (np.stack([row[i] for row in rows], -1) for i in (1, 2))
-        return Stage(self._standard(values), densities, totals)
-
-    def learn(self, values: Values, first: bool) -> None:
-        """Shape the summed-out moves by past points."""
-        target, vectors = self.target, self.target.vectors(values)
-        usable = np.isfinite(vectors).all(1) & target.interior(values, len(vectors))
-        self._archive = self.rng.permutation(vectors[usable])[:4096]
-        if len(self._archive) < 64 + 8 * target.dimension or not np.ptp(self._archive, 0).all():
-            self.moves = []
-            return
-        if first:
-            self.moves = [self._jump] * (target.dimension <= MAX_FITTED_DIMENSION)
-            self.moves.append(self._difference)
-        if self._jump in self.moves:
-            points = self._archive
-            weights = np.full(len(points), 1 / len(points))
-            start = Component.gaussian(points.mean(0), np.diag(points.std(0)))
-            proposal = Bumps((start,), np.ones(1)).refit(points, weights)
-            for _ in range(2):
-                proposal = proposal.split(points, weights, 60 + 30 * target.dimension)
-                proposal = proposal.refit(points, weights).refit(points, weights)
-            self._proposal = proposal
-
-    @property
-    def cost(self) -> float:
-        """Of a sweep, in nominal seconds."""
-        conditionals, likelihood = self.conditionals, self.target.likelihood
-        passes = 4 + self._swaps + len(self.moves) + (TRIES - 1) * (self._jump in self.moves)
-        passes += GRID * sum(len(w.steps) for w in conditionals.walks if w.likelihood)
-        calls = 3 + conditionals.calls + 2 * (self._swaps + len(self.moves))
-        births = TRIES * (self._births is not None)
-        passes, calls = passes + births, calls + births
-        return CALL_COST * calls + self.walkers * (passes * likelihood.cost + 2e-6 * calls)
+def _first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
+    """The moves that need to learn nothing."""
+    target = search.target
+    named = not target.symmetry.exchangeable and target.symmetry.ordered is None
+    swap = Swap() if named and target.moving else None
+    moves = [LabelGibbs(search.conditionals), Births.of(target, walkers.values), swap]
+    return [move for move in moves if move is not None]
 
 
 def _near_best(heights: np.ndarray, margin: float) -> np.ndarray:
@@ -228,86 +49,140 @@ def _near_best(heights: np.ndarray, margin: float) -> np.ndarray:
     return heights >= heights.max() - margin
 
 
-def _worthy_starts(target: Target, starts: Starts) -> np.ndarray:
-    """Generously, since nothing is yet known of their modes' widths."""
-    priors = target.log_prior(target.vectors(starts.values))
-    share = target.dimension / target.mixture.count
-    margin = _margin(target) + share * np.log(target.mixture.rows + 1)
-    return starts.short | _near_best(starts.log_likelihood + priors, margin)
+def _descend(search: Search, count: int, rng: np.random.Generator) -> Path:
+    """Run fresh starts until their fit stops improving, and return the last stage's path."""
+    target = search.target
+    walkers = MixtureWalkers(target, search.starts(count, rng).values, rng)
+    population = Population(walkers, _first_moves(search, walkers), search.progress)
+    population.stage(STAGE // 2)
+    for stage in range(5):
+        path = population.stage(STAGE * 2**stage, STAGE)
+        early, late = (half.mean(1) for half in np.array_split(path[TOTAL], 2, axis=1))
+        if np.median(late - early) < 0.5 + 0.1 * np.sqrt(target.dimension):
+            break
+    return path
 
 
-def _worthy_walkers(target: Target, stage: Stage) -> np.ndarray:
-    """A walker that lags both in its fit and in the mass around it is in a poor mode."""
-    paths = target.vectors(stage.values).reshape(*stage.log_density.shape, -1)
-    with np.errstate(all="ignore"):
-        masses = np.median(stage.log_density, axis=1) + np.log(paths.std(1)).sum(1)
-    fits, margin = stage.log_likelihood.mean(1), _margin(target)
-    return _near_best(masses, margin) | _near_best(fits, margin)
+@dataclass(frozen=True)
+class Exploration:
+    """The paths of the walkers that reached good modes, and how many reached about the best."""
+
+    path: Path
+    hits: int
 
 
-def _margin(target: Target) -> float:
-    return 25 + 3 * np.sqrt(target.dimension)
+def explore(search: Search, count: int, rng: np.random.Generator) -> Exploration:
+    """Start `count` walkers, and as many again while few of them reach the best fit."""
+    target, paths = search.target, []
+    for _ in range(MAX_ROUNDS):
+        paths.append(_descend(search, count, rng))
+        path = {key: np.concatenate([each[key] for each in paths], -2) for key in paths[0]}
+        fits = path[TOTAL].mean(1)
+        hits = int(_near_best(fits, 4 + 2 * np.sqrt(target.dimension)).sum())
+        if hits >= min(16, count // 3):
+            break
+    # A walker that lags both in its fit and in the mass around it is in a poor mode.
+    margin = 25 + 3 * np.sqrt(target.dimension)
+    if not (worthy := _near_best(fits, margin)).all():
+        points = target.vectors(flattened(path))
+        heights = path[TOTAL] + target.log_prior(points).reshape(path[TOTAL].shape)
+        spreads = points.reshape(*heights.shape, -1).std(1)
+        worthy |= _near_best(np.median(heights, axis=1) + np.log(spreads).sum(1), margin)
+    return Exploration({key: array[..., worthy, :] for key, array in path.items()}, hits)
+
+
+def fit_bumps(paths: np.ndarray) -> Bumps | None:
+    """A proposal with a bump for each group of walkers whose paths (walkers, steps, d) overlap.
+
+    Points that are NaN are left out. The result is None if too few remain.
+    """
+    dimension, clouds = paths.shape[-1], [path[np.isfinite(path[:, 0])] for path in paths]
+    clouds = [cloud for cloud in clouds if len(cloud) > 3 and np.ptp(cloud, axis=0).all()]
+    if sum(map(len, clouds)) < 64 + 8 * dimension:
+        return None
+    means, variances = (np.array([f(cloud, axis=0) for cloud in clouds]) for f in (np.mean, np.var))
+    waiting, components, sizes = np.ones(len(clouds), bool), [], []
+    while waiting.any() and len(components) < MAX_BUMPS:
+        first = waiting.argmax()
+        distances = np.square(means - means[first]) / (variances + variances[first])
+        members = waiting & (distances.max(1) < 6)
+        points = np.concatenate([clouds[i] for i in np.flatnonzero(members)])
+        start = Component.gaussian(points.mean(0), np.diag(points.std(0)))
+        components.append(start.refit(points, np.full(len(points), 1 / len(points))))
+        waiting, sizes = waiting & ~members, [*sizes, len(points)]
+    bumps = Bumps(tuple(components), np.sqrt(sizes) / np.sqrt(sizes).sum())
+    points = np.concatenate(clouds)
+    weights = np.full(len(points), 1 / len(points))
+    for _ in range(2):
+        if len(bumps.components) <= 4:
+            bumps = bumps.split(points, weights, 60 + 30 * dimension).refit(points, weights)
+    return bumps
+
+
+def _step_cost(search: Search, moves: list[Move], walkers: int) -> float:
+    """The nominal seconds that one step of all the walkers takes."""
+    conditionals, target = search.conditionals, search.target
+    others = sum(getattr(move, "tries", 1) for move in moves[1:])
+    calls, passes = conditionals.calls + 3 * len(moves[1:]), conditionals.passes + others
+    each = passes * target.likelihood.cost + (1 + others) * COORDINATE_COST * target.dimension
+    return CALL_COST * calls + walkers * each
+
+
+def count_walkers(search: Search, most: int) -> int:
+    """As many as make the walkers' own work about equal to a step's overhead."""
+    overhead = _step_cost(search, [], 0)
+    return int(np.clip(2 * overhead / (_step_cost(search, [], 1) - overhead), 32, max(32, most)))
+
+
+def _gather(search: Search, found: Exploration, count: int, rng: np.random.Generator) -> Population:
+    """`count` walkers at the ends of the explorers' paths, with moves fitted to those paths."""
+    target, path = search.target, found.path
+    chosen = np.resize(rng.permutation(len(path[TOTAL])), count)
+    walkers = MixtureWalkers(target, {n: path[n][..., chosen, -1] for n in target.names}, rng)
+    moves = _first_moves(search, walkers)
+    if target.dimension <= MAX_FITTED_DIMENSION:
+        if target.relabels:
+            walkers.pivot = Pivot.fit(target.symmetry, flattened(path), target.weighing)
+        if bumps := fit_bumps(walkers.paths(path)):
+            moves += [Jump(bumps, TRIES, essential=False), Difference(walkers.typical(path))]
+    return Population(walkers, moves, search.progress)
 
 
 def sample_population(
-    target: Target,
-    conditionals: Conditionals,
-    starts: Starts,
-    shape: tuple[int, int],
-    rng: np.random.Generator,
-    progress: Callable[[int], object],
+    search: Search, shape: tuple[int, int], rng: np.random.Generator
 ) -> MixtureDraws:
-    chains, draws = shape
-    passes = 8 + GRID * sum(len(w.steps) for w in conditionals.walks if w.likelihood)
-    affordable = CALL_COST * (8 + conditionals.calls) / (passes * target.likelihood.cost)
-    each = -(-int(np.clip(affordable, 16, np.clip(chains * draws // 32, 48, 256))) // chains)
-    population = Population(target, conditionals, walkers := each * chains, rng)
-    kept = max(-(-draws // each), 2 * LEAST_PER_WALKER)
-    require_memory(64.0 * walkers * kept * (target.dimension + 1), "The draws", "Ask for fewer.")
-    wanted = max(LEAST_PER_WALKER, WANTED_SHARE * draws / each)
-    budget = BUDGET * max(1.0, chains * draws / 2000)
-
-    chosen = rng.permutation(np.flatnonzero(_worthy_starts(target, starts)))
-    population.place(select(starts.values, np.resize(chosen, walkers)))
-    population.run(FIRST_SWEEPS, 1, True, progress)
-    stage = population.run(FIRST_SWEEPS, 1, True, progress)
-    worthy = _worthy_walkers(target, stage)
-    population.place(select(population.values, np.resize(np.flatnonzero(worthy), walkers)))
-    population.learn(select(stage.values, np.repeat(worthy, FIRST_SWEEPS)), first=True)
-    stage = population.run(2 * LEAST_PER_WALKER, 1, True, progress)
-    length, (effective, _) = 2 * LEAST_PER_WALKER, stage.agreement()
-    while True:
-        population.learn(stage.values, first=False)
-        affordable = max(budget / population.cost, kept)
-        # Growth is bounded, so that the stages before are always a fair warm-up.
-        growth = min(1.25 * max(wanted / effective, 1), 5)
-        thin = int(np.ceil(min(length * growth, affordable) / kept))
-        stage = population.run(kept, thin, False, progress)
-        length, budget = kept * thin, budget - kept * thin * population.cost
-        effective, means = stage.agreement()
-        if effective >= wanted or budget < length * population.cost:
-            break
-    return _as_chains(stage, shape, effective, means, conditionals)
-
-
-def _as_chains(
-    stage: Stage, shape: tuple[int, int], effective: float, means: np.ndarray, steps: Conditionals
-) -> MixtureDraws:
-    """Each chain is several walkers' paths, end to end."""
-    (chains, draws), (walkers, kept) = shape, stage.log_density.shape
-    order, problem = np.arange(walkers), ""
-    if effective < LEAST_PER_WALKER / 2:
+    """Draws of shape (chains, draws). Each chain is several walkers' paths, end to end."""
+    target, (chains, draws) = search.target, shape
+    each = -(-count_walkers(search, np.clip(chains * draws // LEAST_KEPT, 64, 256)) // chains)
+    count, length = each * chains, max(-(-draws // each), LEAST_KEPT)
+    require_memory(64.0 * count * length * (target.dimension + 1), "The draws", "Ask for fewer.")
+    with np.errstate(all="ignore"):
+        found = explore(search, count, rng)
+        population = _gather(search, found, count, rng)
+        steps = max(BUDGET / _step_cost(search, population.moves, count), LEAST_STEPS)
+        time = population.settle(steps / 3, least_stages=1)
+        steps = max(BUDGET / _step_cost(search, population.moves, count), LEAST_STEPS)
+        most = max(steps * max(1.0, chains * draws / 2000) / length, 1)
+        harvest = population.harvest(length, int(np.ceil(min(time / WANTED_TIME, most))), most)
+    order, problem = np.arange(count), MISSING_MODES if found.hits < 3 else ""
+    if (effective := length / harvest.time) < LEAST_EFFECTIVE:
         # Like with like, so that R-hat over the chains shows the disagreement too.
-        order = np.argsort(means)
+        watched = population.walkers.watched(harvest.path)
+        means = watched.mean(0)
+        order = np.argsort(means[:, (means.var(0) / (watched.var((0, 1)) + 1e-300)).argmax()])
         problem = (
-            f"its {walkers} walkers disagree, with {effective:.1f} effective draws each. The "
+            f"its {count} walkers disagree, with {effective:.1f} effective draws each. The "
             "posterior has modes or ridges that they cross too rarely. Try fewer components, "
             "firmer priors or more draws"
         )
-    paths = (order[:, None] * kept + np.arange(kept)).reshape(chains, -1)
-    index = paths[:, np.linspace(0, paths.shape[1] - 1, draws).round().astype(int)]
-    ways = ["label Gibbs"] * isinstance(steps.target.likelihood, Summarised)
-    method = " and ".join([*ways, f"moves with the labels summed out, on {walkers} walkers"])
-    stats = {"marginal_logp": stage.log_density.ravel()[index], "walker": index // kept}
-    values = {name: array[..., index.ravel()] for name, array in stage.values.items()}
-    return MixtureDraws(values, shape, method, stats, problem=problem)
+    return _as_draws(target, harvest.path, chain_positions(harvest, order, shape), problem)
+
+
+def _as_draws(target: Target, path: Path, at: np.ndarray, problem: str) -> MixtureDraws:
+    if at.size == 0:
+        raise KeyboardInterrupt
+    values, (walkers, steps) = select(flattened(path), at.ravel()), path[TOTAL].shape
+    heights = values.pop(TOTAL) + target.log_prior(target.vectors(values))
+    stats = {"marginal_logp": heights.reshape(at.shape), "walker": at // steps}
+    method = f"label Gibbs and moves with the labels summed out, on {walkers} walkers"
+    return MixtureDraws(values, at.shape, method, stats, problem=problem)

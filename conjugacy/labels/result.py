@@ -4,10 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+MISSING_MODES = (
+    "the best modes were each reached from very few starts, so others may have been missed. Try "
+    "fewer components, firmer priors, or initvals near the clusters that you expect"
+)
+
 
 @dataclass(frozen=True)
 class MixtureDraws:
-    """`values` have chains × draws points last. `problem` says why they are not to be trusted."""
+    """Draws of the parameters, whose `values` have the chains × draws points as their last axis.
+
+    `problem` says why the draws are not to be trusted, if they are not.
+    """
 
     values: dict[str, np.ndarray]
     shape: tuple[int, int]

@@ -1,25 +1,36 @@
-"""Starting points: restarts of EM on the rows, carried over to the model's own parameters.
+"""Starting points: clusterings of the rows, carried over to the model's own parameters.
 
-Some restarts leave one component empty. How much worse they fit tells whether the posterior has
+Some starts leave one component empty. How much worse they fit tells whether the posterior has
 mass where a component is unused, which no proposal fitted to a mode would ever visit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from conjugacy import mixtures as passes
 from conjugacy.errors import ImproperError, InvalidInputError
 from conjugacy.labels.conditionals import Conditionals
-from conjugacy.labels.emissions.gaussian import GaussianLikelihood
-from conjugacy.labels.emissions.likelihood import LABELS, OFF, Likelihood, Summarised, select
-from conjugacy.labels.target import Target, choose
-from conjugacy.mixtures.passes import Scatter
+from conjugacy.labels.emissions.gaussian import GaussianEmissions
+from conjugacy.labels.priors.base import Likelihood
+from conjugacy.labels.priors.independent import Independent
+from conjugacy.labels.target import Target
+from conjugacy.labels.values import OFF, Values, choose, join, select
+from conjugacy.mixtures.covariances import CovarianceLayout
+from conjugacy.mixtures.fitting import ascend, kmeans_plus_plus, seeding_candidates
+from conjugacy.mixtures.updates import Estimate, Restarts, precision_factors
 
 SUBSAMPLE = 2_048
 EXTREMES = 32  # rows that a subsample always keeps
 ITERATIONS = 24
+UPDATE_BUDGET = 0.004  # nominal seconds, within which the model's own updates are plentiful
+
+# The starts take these kinds in turn. The first two are EM from well-spread seeds, with one
+# covariance or with one each. The third is EM from any rows, with any widths, which also finds
+# a component that lies inside another. The last is left to the model's own updates.
+TIED, FREE, SCATTERED, RAW = KINDS = range(4)
 
 COLLAPSE = (
     "The posterior is improper: a component can shrink onto identical rows, or a constant column, "
@@ -43,127 +54,168 @@ class Starts:
         return best[0] - best[1]
 
 
-def _subsample(table: np.ndarray, size: int, rng: np.random.Generator) -> passes.Rows:
+def _subsample(
+    table: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows and their weights, which stand for all."""
     if len(table) <= size + EXTREMES:
-        return passes.Rows(table)
+        return table, np.ones(len(table))
     far = np.argpartition(-np.abs(table).max(1), EXTREMES)[:EXTREMES]
     near = np.setdiff1d(rng.choice(len(table), size, replace=False), far)
     weights = np.r_[np.ones(EXTREMES), np.full(len(near), (len(table) - EXTREMES) / len(near))]
-    return passes.Rows(table[np.r_[far, near]], weights)
-
-
-def _seeds(rows: passes.Rows, off: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """k-means++ for all restarts at once, (restarts, K, columns)."""
-    table = rows.strips.swapaxes(1, 2).reshape(-1, rows.columns)[: rows.count]
-    norms, seeds = np.square(table).sum(1), []
-    distances = np.ones((len(off), len(table)))
-    for k in range(off.shape[1]):
-        cumulative = ((distances + 1e-12) * rows.weights).cumsum(1)
-        seed = table[(cumulative < rng.random((len(off), 1)) * cumulative[:, -1:]).sum(1)]
-        new = (norms - 2 * seed @ table.T + np.square(seed).sum(1)[:, None]).clip(0)
-        distances = np.minimum(distances, new) if k else new
-        seeds.append(seed)
-    return np.stack(seeds, axis=1)
+    return table[np.r_[far, near]], weights
 
 
 def _cluster(
-    rows: passes.Rows, off: np.ndarray, scatter: Scatter, floor: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gaussian EM: log weights, means and spreads. Every other restart ties the spreads."""
-    full = scatter == "full"
-    unit = np.eye(rows.columns) if full else np.ones(rows.columns)
-    pooling = np.resize([1e9, rows.columns + 1.0], len(off)).reshape(-1, *[1] * (unit.ndim + 1))
-    fit = np.where(off, -np.inf, 0), _seeds(rows, off, rng), 0.01 * unit
-    for _ in range(ITERATIONS):
-        found = passes.expected_statistics(rows, _components(*fit, full), scatter, floor)
-        counts = found.counts.reshape(*off.shape, *[1] * unit.ndim)
-        pooled = found.scatter.sum(1, keepdims=True) / rows.total_weight
-        spreads = (found.scatter + pooling * pooled) / (counts + pooling) + floor * unit
-        fit = np.where(off, -np.inf, np.log(found.counts + 0.01)), found.means, spreads
-    return fit
-
-
-def _components(
-    log_weights: np.ndarray, means: np.ndarray, spreads: np.ndarray, full: bool
-) -> passes.Components:
-    if full:
-        return passes.Components.full(log_weights, means, covariances=spreads)
-    return passes.Components.diagonal(log_weights, means, np.sqrt(spreads))
-
-
-def _partitions(
-    likelihood: Likelihood, restarts: int, anonymous: bool, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """What the parameters need to know of each restart's labels, and its component that is off."""
-    table, count = likelihood.table, likelihood.mixture.count
-    centre, scale = table.mean(0), table.std(0)
-    scale = np.where(scale > 0, scale, 1.0)
-    table = (table - centre) / scale
-    shorter = max(restarts // 2, 0 if anonymous else count)
-    off = np.zeros((restarts + shorter, count), bool)
-    off[restarts:, -1] = True
-    gaussian = isinstance(likelihood, GaussianLikelihood)
-    scatter: Scatter = "full" if getattr(likelihood, "scatter", "") == "full" else "diagonal"
-    rows = _subsample(table, max(SUBSAMPLE, 16 * count * table.shape[1]), rng)
-    fit = _cluster(rows, off, scatter, 1e-9 if gaussian else 0.05, rng)
-
-    # Named components try the clusters ascending, descending, and in random orders.
-    keys = fit[1][..., 0].copy()
-    if not anonymous:
-        keys[2::4] *= -1
-        keys[3::4] = rng.random(keys[3::4].shape)
-        keys[5::4] = rng.random(keys[5::4].shape)
-    order = np.argsort(np.where(off, np.inf, keys), axis=1)
-    for row in range(restarts, len(off)):
-        order[row] = np.insert(order[row, :-1], row % count, count - 1)
-    index = np.arange(len(off))[:, None], order
-    components = _components(fit[0][index], fit[1][index], fit[2][index], scatter == "full")
-    found = {OFF: off[index].T}
-    if not isinstance(likelihood, Summarised):
-        return found | {LABELS: passes.likeliest_labels(passes.Rows(table), components).T}
-    statistics = passes.expected_statistics(rows, components, scatter)
-    squares = np.outer(scale, scale) if scatter == "full" else scale**2
-    means = statistics.means * scale + centre
-    return found | likelihood.given(
-        replace(statistics, means=means, scatter=statistics.scatter * squares)
-    )
-
-
-def find_starts(
-    target: Target,
-    conditionals: Conditionals,
-    initvals: Mapping[str, object] | None,
+    sample: tuple[np.ndarray, np.ndarray],
+    method: Restarts,
+    kinds: np.ndarray,
     rng: np.random.Generator,
-) -> Starts:
-    """One start is PyMC's initial point, or the user's."""
-    likelihood, symmetry = target.likelihood, target.symmetry
-    anonymous = symmetry.exchangeable or symmetry.ordered is not None
-    restarts = 4 * int(np.clip(target.mixture.count, 2, 12))
-    given = _partitions(likelihood, restarts, anonymous, rng)
-    count = given[OFF].shape[1]
-    last = np.arange(count) == restarts - 1
-    start = np.tile(target.coordinates.start(initvals), (count, 1))
-    jittered = start + rng.uniform(-1, 1, start.shape)
-    usable = ~last & np.isfinite(target.log_prior(jittered))
-    initial = target.values(np.where(usable[:, None], jittered, start))
-    found = conditionals.start(initial | given, count, rng)
-    values = choose(last, initial, {name: found[name] for name in target.names})
-    values[OFF] = found[OFF]
+) -> Estimate:
+    """A Gaussian mixture of the standardised rows for each start."""
+    (table, weights), layout, off = sample, method.layout, method.off
+    uniforms = rng.random((*off.shape, seeding_candidates(layout.count)))
+    trials = np.where(kinds == RAW, 1, uniforms.shape[-1])
+    seeds = kmeans_plus_plus(table, weights, uniforms, trials)
+    scattered = (kinds == SCATTERED)[:, None]
+    seeds = np.where(scattered, rng.integers(len(table), size=off.shape), seeds)
+    variances = 0.01 ** np.where(scattered, rng.random(off.shape), 1) / layout.count
+    covariances = variances[..., None, None, None] * np.broadcast_to(layout.identity, layout.shape)
+    first = Estimate(1.0 * ~off, table[seeds], covariances, precision_factors(covariances))
+    last = ascend(passes.Rows(table, weights), method, first, 1e-4, ITERATIONS).estimate
+    for field in ("weights", "means", "factors"):
+        getattr(last, field)[kinds == RAW] = getattr(first, field)[kinds == RAW]
+    return last
 
-    totals = likelihood.total(values, count)
-    if not (alive := np.isfinite(totals)).any():
-        raise InvalidInputError(
-            f"No values of the parameters were found under which {target.mixture.parts[0].name!r} "
-            "is possible. Is some row outside the support of every component, or are the weights "
-            "no probabilities?"
+
+def _places(
+    means: np.ndarray, off: np.ndarray, anonymous: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """Which cluster each component takes, (starts, K). The last cluster is the one that is off.
+
+    Named components try the clusters ascending, descending, and in random orders.
+    """
+    keys, count = means[..., 0].copy(), off.shape[1]
+    if not anonymous:
+        keys[1::3] = rng.random(keys[1::3].shape)
+        keys[2::6] *= -1
+    order = np.argsort(np.where(off, np.inf, keys), axis=1)
+    for number, start in enumerate(np.flatnonzero(off.any(1))):
+        order[start] = np.insert(order[start, :-1], number % count, count - 1)
+    return order
+
+
+class Search:
+    """Makes any number of starts. `initvals` are the user's, and the model's own come with them."""
+
+    def __init__(
+        self,
+        target: Target,
+        conditionals: Conditionals,
+        initvals: Sequence[Mapping[str, object]] = (),
+        progress: Callable[[int], object] = lambda count: None,
+    ) -> None:
+        self.target, self.conditionals, self.progress = target, conditionals, progress
+        self.likelihood, self.initvals = target.likelihood, initvals
+
+    @cached_property
+    def _initial(self) -> np.ndarray:
+        """The model's initial point, and then the user's, as (points, dimension)."""
+        return np.array([self.target.coordinates.start(each) for each in [{}, *self.initvals]])
+
+    def without_initvals(self) -> "Search":
+        """A search that depends on the model and its data alone."""
+        other = Search(self.target, self.conditionals, (), self.progress)
+        other._initial = self._initial[:1]
+        return other
+
+    def _partitions(
+        self, off: np.ndarray, initial: Values, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """The statistics of each start's labels, and which of its components is off."""
+        likelihood, symmetry, emissions = (
+            self.likelihood,
+            self.target.symmetry,
+            self.likelihood.emissions,
         )
-    values, count = select(values, alive), int(alive.sum())
-    for _ in range(4 if isinstance(likelihood, GaussianLikelihood) else 12):
-        moved = conditionals.update(values, count, rng, adapt=True)
-        values = choose(np.isfinite(likelihood.total(moved, count)), moved, values)
-    totals = likelihood.total(values, count)
-    if isinstance(likelihood, Summarised):
-        if not (sound := ~likelihood.collapsed(values, count)).any():
+        centre, scale = emissions.table.mean(0), emissions.table.std(0)
+        scale = np.where(scale > 0, scale, 1.0)
+        table, kinds = (emissions.table - centre) / scale, np.resize(KINDS, len(off))
+        full = getattr(emissions, "scatter", "") == "full"
+        layout = CovarianceLayout("full" if full else "diag", off.shape[1], table.shape[1])
+        floor = 1e-9 if isinstance(emissions, GaussianEmissions) else 0.05
+        pooling = np.where(kinds == TIED, 1e9, layout.columns + 1.0)
+        sample = _subsample(table, max(SUBSAMPLE, 16 * layout.count * layout.columns), rng)
+        fit = _cluster(sample, Restarts(layout, floor, None, pooling, off), kinds, rng)
+        anonymous = symmetry.exchangeable or symmetry.ordered is not None
+        index = np.arange(len(off))[:, None], _places(fit.means, off, anonymous, rng)
+        fit = replace(fit, **{f: getattr(fit, f)[index] for f in ("weights", "means", "factors")})
+        components, found = fit.components(layout), {OFF: off[index].T}
+        if isinstance(likelihood, Independent):
+            statistics = passes.expected_statistics(
+                passes.Rows(*sample), components, layout.scatter
+            )
+            squares = np.outer(scale, scale) if full else scale**2
+            means, scatter = statistics.means * scale + centre, statistics.scatter * squares
+            return found | likelihood.given_statistics(
+                replace(statistics, means=means, scatter=scatter)
+            )
+        found["labels"], found["raw"] = (
+            passes.likeliest_labels(passes.Rows(table), components).T,
+            kinds == RAW,
+        )
+        chunks = likelihood.chunks({**initial, **found}, len(off))
+        return join([_given_guess(likelihood, *chunk, rng) for chunk in chunks])
+
+    def starts(self, count: int, rng: np.random.Generator) -> Starts:
+        """About `count` starts, a quarter of them with a component off, and the initial points."""
+        target, likelihood, initial = self.target, self.likelihood, self._initial
+        components = target.mixture.count
+        named = not target.symmetry.exchangeable and target.symmetry.ordered is None
+        short = max(count // 4, min(components, count // 2) if named else 0)
+        off = np.zeros((count + len(initial), components), bool)
+        off[count - short : count, -1] = True
+        own = np.arange(len(off)) >= count
+        centres = np.concatenate([np.tile(initial[0], (count, 1)), initial])
+        jittered = centres + rng.uniform(-1, 1, centres.shape)
+        usable = ~own & np.isfinite(target.log_prior(jittered))
+        values = target.values(np.where(usable[:, None], jittered, centres))
+        found = self.conditionals.start(values | self._partitions(off, values, rng), rng)
+        values = choose(own, values, {name: found[name] for name in [*target.names, OFF]})
+        self.progress(0)
+
+        if not (alive := np.isfinite(likelihood.total(values, len(off)))).any():
+            raise InvalidInputError(
+                "No values of the parameters were found under which "
+                f"{target.mixture.parts[0].name!r} is possible. Is some row outside the support of "
+                "every component, or are the weights no probabilities?"
+            )
+        values, count = select(values, alive), int(alive.sum())
+        clustered = isinstance(likelihood.emissions, GaussianEmissions)
+        costly = clustered and 12 * count * likelihood.cost > UPDATE_BUDGET
+        for _ in range(4 if costly else 12):
+            statistics = likelihood.expect_given(values, count, rng)
+            values = self.conditionals.update(values, statistics, rng, adapt=True)
+            self.progress(0)
+        if not (sound := ~likelihood.emissions.collapsed(values, count)).any():
             raise ImproperError(COLLAPSE)
-        values, totals = select(values, sound), totals[sound]
-    return Starts(values, totals, values.pop(OFF).any(0))
+        values, totals = select(values, sound), likelihood.total(values, count)[sound]
+        return Starts(values, totals, values.pop(OFF).any(0))
+
+
+def _given_guess(
+    likelihood: Likelihood, guess: Values, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The statistics of the clusters' labels or, in raw starts, of labels drawn at random.
+
+    In half of the raw starts, components without statistics are fitted to a few rows each. Lines
+    through a few points are what finds the modes of a mixture of regressions.
+    """
+    mixture, labels = likelihood.mixture, guess["labels"]
+    labels = np.where(guess["raw"], rng.integers(mixture.count, size=labels.shape), labels)
+    shares = 1.0 * (labels[:, None] == np.arange(mixture.count)[:, None])
+    if not likelihood.emissions.summarised:
+        few = sum(np.prod(likelihood.data.shape(name)) for name in mixture.emitting) + mixture.count
+        thinned = guess["raw"] & (rng.random(count) < 0.5)
+        shares *= (~thinned | (rng.random(labels.shape) < few / mixture.rows))[:, None]
+    return likelihood.given(shares) | {OFF: guess[OFF]}

@@ -11,20 +11,15 @@ from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
-from conjugacy.graph.labels.mixtures import FiniteMixture, forward_variables
+from conjugacy.graph.labels.mixtures import FiniteMixture
 from conjugacy.graph.labels.symmetry import Symmetry
 from conjugacy.graph.remainder import Remainder
-from conjugacy.labels.emissions.likelihood import Likelihood, Values, select
+from conjugacy.labels.priors.base import Likelihood
+from conjugacy.labels.values import LIMITS, Values
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan
 
 CHUNK_VALUES = 100_000
-# Exact draws can underflow. They are held at these limits, where no Metropolis move touches them.
-LIMITS = {
-    Space.POSITIVE: (1e-280, 1e280),
-    Space.SIMPLEX: (1e-280, np.inf),
-    Space.UNIT: (1e-280, 1 - 2e-16),
-}
 NEAR_ZERO = 1e-100  # which a held weight does not reach, even when it is rescaled
 _SUMMARISED_PRIORS = (Space.REAL, Space.POSITIVE, Space.SIMPLEX, Space.MATRIX)
 
@@ -52,7 +47,7 @@ class MixtureDensity:
         self.coordinates = Remainder(data, names, self._reduced.leftover)
 
     def __call__(self, points: Points, count: int) -> np.ndarray:
-        """With the Jacobians; `points` come from `coordinates`."""
+        """The log density with its Jacobians, (count,), at `points` from `coordinates`."""
         return self._reduced.log_density(points, count)[0] + self.coordinates.log_density(points)
 
 
@@ -70,7 +65,7 @@ class Parameters:
 
     @classmethod
     def of(cls, structure: Factorization, mixture: FiniteMixture) -> Self:
-        forward = forward_variables(mixture.data.graph)
+        forward = list(mixture.forward)
         left_out = {*forward, *mixture.names}
         names = [name for name in structure.variables if name not in left_out]
         factors = [name for name in structure.factors if name not in left_out]
@@ -78,7 +73,11 @@ class Parameters:
 
 
 class Target:
-    """Called on unconstrained vectors (n, dimension), it gives their log densities."""
+    """The posterior of the parameters. Called on vectors (n, dimension), it gives log densities.
+
+    `moving` lists the parameters that change places when the components are renumbered, and
+    `relabels` says whether the draws may be renumbered freely.
+    """
 
     def __init__(
         self,
@@ -99,21 +98,27 @@ class Target:
         self._prior = MixtureDensity(self.structure, self.data, self.names, self.statistics)
         self.coordinates = self._prior.coordinates
         self.dimension = self.coordinates.dimension
-        self.weighing = self.data.graph.unknowns(self.mixture.weights)
+        self.weighing = self.mixture.weighing
+        self.moving = [name for name in symmetry.names if name in self.names]
+        self.relabels = symmetry.exchangeable and bool(self.moving)
+
+    def users(self, name: str) -> list[str]:
+        """The factors that read a variable, its own prior included and the mixture left out."""
+        return [f.name for f in self.structure.factors.values() if name in f.unknowns]
 
     def values(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
-        """(n, dimension) to the parameters, with the points last."""
+        """Map vectors (n, dimension) to the parameters, with the points last."""
         with np.errstate(all="ignore"):
             found = self.coordinates.points(vectors).values
         return {name: found[name] for name in self.names}
 
     def vectors(self, values: Values) -> np.ndarray:
-        """The inverse. A point that a transform rules out has a coordinate that is not finite."""
+        """Invert `values`. A point that a transform rules out gets a coordinate of NaN or ±inf."""
         with np.errstate(all="ignore"):
             return self.coordinates.unconstrain(values)
 
     def log_prior(self, vectors: np.ndarray) -> np.ndarray:
-        """All but the mixture's likelihood, in the unconstrained coordinates; (n,)."""
+        """The log density without the mixture's likelihood, in unconstrained coordinates, (n,)."""
         with np.errstate(all="ignore"):
             found = self._prior(self.coordinates.points(vectors), len(vectors))
         return np.where(np.isfinite(found), found, -np.inf)
@@ -147,13 +152,3 @@ class Target:
                 within = (values[name] > NEAR_ZERO) & (values[name] < limits[1])
                 inside &= within.reshape(-1, count).all(0)
         return inside
-
-
-def choose(accepted: np.ndarray, new: Values, old: Values) -> dict[str, np.ndarray]:
-    """`new` at the accepted points, and `old` at the others."""
-    return {name: np.where(accepted, new.get(name, v), v) for name, v in old.items()}
-
-
-def repeat(values: Values, count: int, times: int) -> dict[str, np.ndarray]:
-    """Each of `count` points `times` over, side by side."""
-    return select(values, np.repeat(np.arange(count), times))

@@ -100,3 +100,17 @@ def _as_table(values: ArrayLike) -> NDArray:
             f"{table.dtype} of shape {table.shape}."
         )
     return table
+
+
+def in_lanes(array: Floats) -> Floats:
+    """(..., points) as (blocks, ..., LANES). Copies of the last point fill the last block."""
+    blocks = aligned_empty(-(-array.shape[-1] // LANES), *array.shape[:-1], LANES)
+    for block, start in zip(blocks, range(0, array.shape[-1], LANES), strict=True):
+        own = array[..., start : start + LANES]
+        block[..., : own.shape[-1]], block[..., own.shape[-1] :] = own, own[..., -1:]
+    return blocks
+
+
+def from_lanes(blocks: Floats, count: int) -> Floats:
+    """The inverse of `in_lanes`, for `count` points."""
+    return np.moveaxis(blocks, 0, -2).reshape(*blocks.shape[1:-1], -1)[..., :count]

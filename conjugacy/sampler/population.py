@@ -91,9 +91,9 @@ class Population:
                 self.progress(0)
         return self.walkers.record()
 
-    def stage(self, steps: int) -> Path:
-        """Take about this many steps of warm-up, and return an evenly thinned path."""
-        thinning = -(-steps // STAGE_RECORDS)
+    def stage(self, steps: int, records: int = STAGE_RECORDS) -> Path:
+        """Take about this many steps of warm-up, and return a path of at most `records`."""
+        thinning = -(-steps // records)
         return _stacked([self._advance(thinning, True) for _ in range(steps // thinning)])
 
     def settle(self, limit: float, least_stages: int = 3) -> float:

@@ -12,9 +12,8 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
 import conjugacy as cj
-from conjugacy.labels import independence, population
-from conjugacy.labels.emissions import likelihood
-from conjugacy.routes import mixture as mixture_route
+from conjugacy.labels import independence, population, sampling
+from conjugacy.labels.priors.independent import Independent
 
 ORDERED = pm.distributions.transforms.ordered
 Y = np.array([-1.3, -0.6, 0.4, 1.9, 2.6])
@@ -238,7 +237,8 @@ def independence_only(monkeypatch):
     """So few rows would otherwise go to the walkers."""
     monkeypatch.setattr(independence, "_is_regular", lambda *_: True)
     monkeypatch.setattr(independence, "_is_promising", lambda *_: True)
-    monkeypatch.setattr(mixture_route, "sample_population", None)
+    monkeypatch.setattr(independence, "_has_the_rows", lambda *_: True)
+    monkeypatch.setattr(sampling, "sample_population", None)
 
 
 @pytest.mark.parametrize("case", [unequal_priors, given_scales, student_components, ordered_equal])
@@ -254,10 +254,11 @@ def test_independence_moves_match_enumeration(case, independence_only):
 
 def test_enumeration_catches_miscounted_labels(monkeypatch):
     def given(self, statistics):
-        return {"<counts>": statistics.counts.T + 1}
+        counts = {"<counts>": statistics.counts.T[None] + 1}
+        return self.emissions.given_statistics(statistics) | counts
 
-    monkeypatch.setattr(likelihood.Summarised, "given", given)
-    monkeypatch.setattr(population.Population, "learn", lambda *_, **__: None)
+    monkeypatch.setattr(Independent, "given_statistics", given)
+    monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
     assert largest_error(exchangeable)[0] > 6
 
 

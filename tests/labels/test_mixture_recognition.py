@@ -94,7 +94,7 @@ def predicted():
 
 
 # Each has its builder, how its rows are evaluated, and whether its components are exchangeable.
-GAUSSIAN, LINEAR, PLAIN = "GaussianLikelihood", "LinearLikelihood", "Likelihood"
+GAUSSIAN, LINEAR, PLAIN = "GaussianEmissions", "DenseEmissions", "Emissions"
 # fmt: off
 SPELLINGS = {
     "NormalMixture": (lambda: pm.NormalMixture("y", weights(3), means(3), scales(3), observed=Y), GAUSSIAN, True),
@@ -131,7 +131,7 @@ SPELLINGS = {
     "a Normal and a Poisson": (lambda: two_observed(pm.Poisson), PLAIN, True),
     "regressions": (regressions, PLAIN, True),
     "labels of groups": (lambda: pm.Normal("y", means()[labels(3)[[0, 2, 2, 1]]], 1, observed=Y), PLAIN, True),
-    "weights by row": (lambda: pm.Normal("y", means()[pm.Bernoulli("z", logit_p=scales(()) * Y)], 1, observed=Y), PLAIN, False),
+    "weights by row": (lambda: pm.Normal("y", means()[pm.Bernoulli("z", logit_p=scales(()) * Y)], 1, observed=Y), GAUSSIAN, False),
     "hierarchical": (lambda: with_prior(pm.Normal("mu", pm.Normal("m"), scales(()), shape=2)), GAUSSIAN, True),
     "non-centred": (lambda: with_prior(1 + scales(()) * means()), GAUSSIAN, True),
     "symmetric Potential": (lambda: with_use(lambda mu: pm.Potential("u", -(mu**2).sum())), GAUSSIAN, True),
@@ -181,7 +181,7 @@ def test_the_likelihood_is_pymcs_with_the_labels_summed_out(name):
     likelihood, symmetry = likelihood_of(mixture), find_symmetry(mixture)
     assert likelihood.total(values, 1).item() == pytest.approx(expected, rel=1e-7)
     assert likelihood.row_densities(values, 1).sum() == pytest.approx(expected, rel=1e-7)
-    assert (type(likelihood).__name__, symmetry.exchangeable) == (kind, exchangeable)
+    assert (type(likelihood.emissions).__name__, symmetry.exchangeable) == (kind, exchangeable)
     if symmetry.same_likelihood:
         order = np.roll(np.arange(mixture.count), 1)
         moved = likelihood.memberships(symmetry.permute(values, order[:, None]), 1)

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import conjugacy as cj
-from conjugacy.labels import population
+from conjugacy.labels import moves, population
 
 
 def clusters(rows, centres=(0.0, 5.0), seed=0):
@@ -238,9 +238,10 @@ def test_a_row_that_no_component_can_produce_is_named():
 
 def test_walkers_that_disagree_say_so(monkeypatch, caplog):
     """Without swaps, components with different priors never trade places."""
-    monkeypatch.setattr(population.Population, "_swap", lambda self: np.zeros(1))
-    monkeypatch.setattr(population.Population, "learn", lambda *_, **__: None)
+    monkeypatch.setattr(moves.Swap, "__call__", lambda *_: 0.0)
+    monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
     monkeypatch.setattr(population, "BUDGET", 0.5)
+    monkeypatch.setattr(population, "LEAST_STEPS", 100)
     model = normal_mixture(clusters(30, (0.0, 30.0)), centre=np.array([14.0, 16.0]))
     with caplog.at_level(logging.WARNING):
         idata = sample(model)

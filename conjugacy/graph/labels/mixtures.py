@@ -1,6 +1,6 @@
 """Recognise finite mixtures, however they are written.
 
-`find_mixtures(data)` lists a model's mixtures, and `mixture_symmetry.find_symmetry` says whether
+`find_mixtures(data)` lists a model's mixtures, and `symmetry.find_symmetry` says whether
 the components of one are exchangeable. `labels.likelihood_of` evaluates one, and draws
 its labels.
 """
@@ -27,21 +27,19 @@ from pytensor.tensor.type_other import NoneConst
 from conjugacy.algebra.expressions import Expression, Known, Points
 from conjugacy.algebra.forms import positions
 from conjugacy.errors import InvalidInputError, NotConjugateError
-from conjugacy.graph import interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import discrete_bounds
-from conjugacy.graph.factorize import distribution_name, read_distribution
+from conjugacy.graph.factorize import Factorization, distribution_name, factorize, read_distribution
 from conjugacy.graph.labels.rows import owners, substituted
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.registry import DENSITIES
 from conjugacy.graph.variables import (
-    describe_variable,
     is_distribution,
-    is_improper,
     is_library_class,
 )
 from conjugacy.model.factors import Factor, Piece
+from conjugacy.model.plan import make_plan
 
 MAX_COMPONENTS = 200
 _LABELS = (basic.CategoricalRV, basic.BernoulliRV, DiscreteUniformRV)
@@ -88,9 +86,13 @@ class Part:
     def families(self) -> list[str]:
         return [distribution_name(rv.owner.op) for rv in self.components]
 
+    def values(self, data: Binding) -> np.ndarray:
+        """The observations."""
+        return data.observation(self.name)
+
     @cached_property
     def value(self) -> Known:
-        return Known(lambda data: data.observation(self.name))
+        return Known(self.values)
 
     def row_axes(self, rows: int) -> int | None:
         """How many leading axes list the rows, in order; None if they are scattered."""
@@ -151,6 +153,24 @@ class FiniteMixture:
     label: str | None = None
     first: int = 0
     stand_ins: Sequence[Variable] = ()  # for the labels, one fixed at each component
+    forward: Sequence[str] = ()  # the model's variables that have no data below them
+
+    @cached_property
+    def repeats(self) -> np.ndarray:
+        """How many times each row counts, (rows,)."""
+        return np.ones(self.rows, np.int64)
+
+    @cached_property
+    def weighing(self) -> frozenset[str]:
+        """The variables on which the prior of the labels depends."""
+        return self.data.graph.unknowns(self.weights)
+
+    @cached_property
+    def emitting(self) -> frozenset[str]:
+        """The variables on which the components depend."""
+        graph = self.data.graph
+        nodes = [rv for part in self.parts for rv in part.components]
+        return frozenset().union(*map(graph.dependencies, nodes)).intersection(graph.free)
 
     @property
     def rows(self) -> int:
@@ -170,56 +190,27 @@ def is_mixture(rv: Variable) -> bool:
     return type(unwrap(rv).owner.op) is MixtureRV
 
 
-def _is_drawable(graph: ModelGraph, name: str) -> bool:
-    variable, rv = describe_variable(graph, name), unwrap(graph.free[name])
-    if not is_mixture(rv) or variable.restriction:
-        return variable.drawable
-    ops = [component.owner.op for component in rv.owner.inputs[2:]]
-    plain = (isinstance(op, RandomVariable | DiracDeltaRV) and not is_improper(op) for op in ops)
-    return all(plain) and all(map(is_library_class, ops))
+def forward_variables(graph: ModelGraph, structure: Factorization | None = None) -> tuple[str, ...]:
+    """The free variables that the planner draws last, as no data lie below them."""
+    structure = structure or factorize(graph)
+    return make_plan(structure.variables, structure.factors).forward
 
 
-def draw_forward(
-    data: Binding, name: str, points: Points, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """One of the `forward_variables` from its prior, given its parents at each point."""
-    rv = unwrap(data.graph.free[name])
-    if not is_mixture(rv):
-        return data.draw_forward(name, points, count, rng)
-    generator, weights, *components = rv.owner.inputs
-    known = [generator, weights, *(v for each in components for v in each.owner.inputs)]
-    values = {variable: data.evaluate(variable, points) for variable in known}
-    return interpreter.run([rv], values, (rng, count))[0]
-
-
-def forward_variables(graph: ModelGraph) -> list[str]:
-    """The free variables with no data below them that can be drawn from their priors, in order."""
-    needed = set().union(
-        *map(graph.parents, graph.observed), *map(graph.dependencies, graph.potentials.values())
-    )
-    forward: list[str] = []
-    for name in reversed(graph.free):
-        if name not in needed and _is_drawable(graph, name):
-            forward.insert(0, name)
-        else:
-            needed |= graph.parents(name)
-    return forward
-
-
-def find_mixtures(data: Binding) -> list[FiniteMixture]:
+def find_mixtures(data: Binding, structure: Factorization | None = None) -> list[FiniteMixture]:
     """Every `pm.Mixture` or zero-inflated likelihood, and every array of labels, that is proved.
 
     Labels are proved when observed variables alone read them, each element reading one label.
+    `structure` has the model's factors, if they are at hand.
     """
     graph = data.graph
     marginal = [n for n, rv in graph.observed.items() if is_mixture(rv)]
     labels = [n for n, rv in graph.free.items() if type(unwrap(rv).owner.op) in _LABELS]
     if not (marginal or labels) or graph.marks & {RAGGED, RANDOM}:
         return []
-    links, forward = Links(graph), forward_variables(graph)
+    links, forward = Links(graph), forward_variables(graph, structure)
     found = [_from_mixture(data, links, name) for name in marginal]
     found += [_from_labels(data, links, name, forward) for name in labels if name not in forward]
-    return [each for each in found if each is not None and 1 < each.count <= MAX_COMPONENTS]
+    return [replace(m, forward=forward) for m in found if m and 1 < m.count <= MAX_COMPONENTS]
 
 
 def only_mixture(data: Binding, name: str | None = None) -> FiniteMixture:

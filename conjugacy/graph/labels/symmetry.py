@@ -12,9 +12,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from conjugacy.graph.labels.fingerprints import Fingerprints, scramble, symbols
-from conjugacy.graph.labels.mixtures import FiniteMixture, forward_variables, is_mixture
+from conjugacy.graph.labels.mixtures import FiniteMixture, arguments_of, is_mixture
 from conjugacy.graph.model import DATA, ModelGraph, unwrap
-from conjugacy.graph.variables import describe_variable
 from conjugacy.model.factors import Space
 
 MAX_CANDIDATES = 48
@@ -31,6 +30,7 @@ class Symmetry:
     obstacle:    why the posterior is not proved to be the same in every numbering; or "".
     ordered:     a variable whose `ordered` transform is the only obstacle.
     same_likelihood: whether the mixture's own density is the same in every numbering.
+    positive:    the variables that are positive, such as scales and rates.
     """
 
     count: int
@@ -40,6 +40,7 @@ class Symmetry:
     obstacle: str = ""
     ordered: str | None = None
     same_likelihood: bool = True
+    positive: frozenset[str] = frozenset()
 
     @property
     def exchangeable(self) -> bool:
@@ -115,12 +116,14 @@ def _groups(
 def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Iterator[Symmetry]:
     """The likeliest first: those that depart least from each variable's first option."""
     data, count, groups = mixture.data, mixture.count, _groups(mixture, values)
-    weighing = data.graph.unknowns(mixture.weights)
+    weighing = mixture.weighing
     options: dict[str, list[int | None]] = {}
+    supports = {name: mixture.links.variables[name].support for name in values}
+    positive = frozenset(name for name in values if supports[name] == Space.POSITIVE)
     for name in values:
         if any(name in group for group in groups):
             continue
-        shape, support = data.shape(name), describe_variable(data.graph, name).support
+        shape, support = data.shape(name), supports[name]
         core = getattr(unwrap(data.graph.free[name]).owner.op, "ndim_supp", 0) or 0
         free = len(shape) - (core if core > 1 else 0)
         axes: list[int | None] = [axis for axis in range(free) if shape[axis] == count]
@@ -133,19 +136,20 @@ def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Ite
     for choice in sorted(choices, key=sum)[:MAX_CANDIDATES]:
         chosen = {name: options[name][i] for name, i in zip(options, choice, strict=True)}
         moved = {name: a for name, a in chosen.items() if a is not None and a != _COMPLEMENT}
-        yield Symmetry(count, moved, groups, tuple(n for n in chosen if chosen[n] == _COMPLEMENT))
+        complements = tuple(name for name in chosen if chosen[name] == _COMPLEMENT)
+        yield Symmetry(count, moved, groups, complements, positive=positive)
 
 
 def _other_factors(mixture: FiniteMixture) -> list[str]:
     """All but the mixture's own, and predictions that draw a label of their own or use one."""
     graph, labelled = mixture.data.graph, {mixture.label}
-    for name in forward_variables(graph):
+    for name in mixture.forward:
         parents = graph.parents(name) - {DATA}
-        discrete = describe_variable(graph, name).support == Space.DISCRETE
+        discrete = mixture.links.variables[name].support == Space.DISCRETE
         if (
             parents & labelled
             or is_mixture(graph.free[name])
-            or (discrete and parents <= graph.unknowns(mixture.weights))
+            or (discrete and parents <= mixture.weighing)
         ):
             labelled.add(name)
     names = [*graph.free, *graph.observed, *graph.potentials]
@@ -200,6 +204,32 @@ def find_symmetry(mixture: FiniteMixture) -> Symmetry:
     return replace(nearest, obstacle=found[0], same_likelihood=not own)
 
 
+def is_by_component(mixture: FiniteMixture, name: str, axis: int) -> bool:
+    """Whether a variable's elements are independent a priori, and each component reads its own.
+
+    For every pair of components, one bit of their numbers differs. So it is enough to change the
+    elements that have a bit set, or clear, and to see that the other components stay the same.
+    """
+    data, graph, count = mixture.data, mixture.data.graph, mixture.count
+    rv = unwrap(graph.free[name])
+    if (
+        arguments_of(rv) is None
+        or rv.owner.op.ndim_supp
+        or mixture.links.variables[name].restriction
+    ):
+        return False
+    values = {each: symbols(each, data.shape(each)) for each in mixture.emitting | {name}}
+    before, numbers = Fingerprints(data, values), np.arange(count)
+    bits = [numbers >> bit & 1 == side for bit in range(count.bit_length()) for side in (0, 1)]
+    for changed in (mask for mask in bits if 0 < mask.sum() < count):
+        mask = changed.reshape(-1, *[1] * (values[name].ndim - axis - 1))
+        after = Fingerprints(data, values | {name: values[name] + np.uint64(2) * mask})
+        nodes = [part.components[k] for part in mixture.parts for k in numbers[~changed]]
+        if not all(_same(before.laws(node), after.laws(node)) for node in nodes):
+            return False
+    return True
+
+
 def _same(first: np.ndarray, second: np.ndarray) -> bool:
     try:
         return bool((first == second).all())
@@ -209,7 +239,7 @@ def _same(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _with_transforms(mixture: FiniteMixture, symmetry: Symmetry) -> Symmetry:
     graph = mixture.data.graph
-    restricted = [name for name in symmetry.names if describe_variable(graph, name).restriction]
+    restricted = [name for name in symmetry.names if mixture.links.variables[name].restriction]
     if not restricted:
         return symmetry
     name, steps = restricted[0], transform_steps(graph, restricted[0])
@@ -217,6 +247,6 @@ def _with_transforms(mixture: FiniteMixture, symmetry: Symmetry) -> Symmetry:
     sorts = type(last) is Ordered and not last.positive and len(restricted) == 1
     sorts = sorts and mixture.data.shape(name) == (mixture.count,) and name in symmetry.axes
     sorts = sorts and [getattr(step, "name", "") for step in before] in ([], ["log"], ["logodds"])
-    sorts = sorts and (describe_variable(graph, name).support == Space.REAL) == (not before)
+    sorts = sorts and (mixture.links.variables[name].support == Space.REAL) == (not before)
     obstacle = f"the transform of {name!r} tells the components apart"
     return replace(symmetry, obstacle=obstacle, ordered=name if sorts else None)

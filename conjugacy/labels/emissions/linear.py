@@ -4,151 +4,142 @@ Each monomial of a component's log density has a coefficient in every row. Those
 the statistic t(x), exposures and numbers of trials included, and the monomials' values are η.
 """
 
-from dataclasses import dataclass
-from math import prod
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from conjugacy import mixtures as passes
-from conjugacy.algebra.expressions import Layout, Points
-from conjugacy.algebra.statistics import FactorStatistics, Floors, Linear, distinct, stack_ids
-from conjugacy.blocks.atoms import AtomTable, Monomials
+from conjugacy.algebra.expressions import Expression, Known, Layout, Points
+from conjugacy.algebra.forms import times
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.labels.mixtures import FiniteMixture, Part
-from conjugacy.labels.emissions.likelihood import Reduced, Summarised
-from conjugacy.model.factors import Piece
+from conjugacy.labels.emissions.base import Emissions, FusedEmissions, summing, without_invalid
+from conjugacy.labels.terms import Reduced, Terms, factor_of
+from conjugacy.labels.values import SIZES, Values
+from conjugacy.numerics.grouping import distinct_rows
 
-MAX_MONOMIALS = 2_000  # of one component
-MAX_ENTRIES = 2e8  # rows times monomials
-
-
-@dataclass(frozen=True)
-class _Terms:
-    """Σₘ scale[m] · table[:, column[m]] · monomial[m], where column -1 is all ones."""
-
-    component: int
-    piece: Piece
-    ids: np.ndarray
-    monomials: Monomials
-    column: np.ndarray
-    scale: np.ndarray
+MAX_MONOMIALS = 2_000  # of one component, in a dense table
+MAX_ENTRIES = 2e8  # of that table
+_TOTALS = "<totals>"
 
 
-def _coefficients(
-    mixture: FiniteMixture, part: Part, piece: Piece
-) -> tuple[np.ndarray, Monomials, np.ndarray] | None:
-    """A piece's monomials, as ids and to evaluate, and their coefficients (monomials, rows)."""
-    if piece.linear is None or piece.quadratic is not None or piece.floor is not None:
-        return None
-    data, factor = mixture.data, Summarised.factor(part.name, piece)
-    layout, table = Layout(factor.atoms, data), AtomTable(data)
-    if sum(layout.sizes) > 10 * MAX_MONOMIALS:
+def _log_density(mixture: FiniteMixture, part: Part, component: int) -> Expression | None:
+    """A component's log density at each element, if it is a sum of monomials."""
+    if (place := part.point_mass(component)) is not None:
+        return Known(lambda data: np.where(part.values(data) == data.value(place), 0, -np.inf))
+    piece = part.piece(component)
+    if piece is None or piece.quadratic is not None or piece.floor is not None:
         return None
     try:
-        piece.validate(layout, part.name)
+        piece.validate(Layout(factor_of(part.name, piece).atoms, mixture.data), part.name)
     except InvalidInputError:  # a row may lie outside one component's support
         return None
-    coefficient, ids = layout(piece.linear).broadcast_to(part.owner.shape).dense()
-    width = coefficient.shape[1]
-    if (ids == ids[:1]).all():
-        ids, codes = distinct(stack_ids([ids[0]]))
-    else:
-        ids, codes = distinct(stack_ids([ids.reshape(coefficient.size, -1)]))
-    # A monomial for each row is a regression, and summarises nothing.
-    too_many = len(ids) > min(MAX_MONOMIALS, 8 * part.owner.size // mixture.rows + 64)
-    if too_many or len(ids) * mixture.rows > MAX_ENTRIES:
-        return None
-    cells = codes.reshape(-1, width) * mixture.rows + part.owner.reshape(-1, 1)
-    sums = np.bincount(cells.ravel(), coefficient.ravel(), len(ids) * mixture.rows)
-    if not (np.isfinite(sums) | ((sums == -np.inf) & ~ids.any(1).repeat(mixture.rows))).all():
-        return None
-    monomials = Monomials(table, table.new_ids(factor, layout.sizes)[ids])
-    return ids, monomials, sums.reshape(len(ids), mixture.rows)
+    return piece.linear
 
 
-class LinearLikelihood(Summarised):
-    """`excluded` lists (component, column) where the column marks rows that it cannot produce."""
+def linear_emissions(mixture: FiniteMixture, fuse: bool) -> Emissions | None:
+    """The emissions as a dense or a sparse table of statistics, or None if they have neither."""
+    count, rows, expressions = mixture.count, mixture.rows, []
+    for part, component in ((part, k) for k in range(count) for part in mixture.parts):
+        with np.errstate(all="ignore"):
+            if (expression := _log_density(mixture, part, component)) is None:
+                return None
+        expressions.append(expression)
+    terms = Terms(mixture.data, expressions, [part.owner.shape for part in mixture.parts] * count)
+    owners = np.concatenate([part.owner.ravel() for part in mixture.parts])
+    cells = (owners * count + np.arange(count)[:, None]).ravel()
+    terms = terms.with_matrix(summing(cells, rows * count) @ terms.matrix)
+    # Only the constant may be infinite, where a component cannot produce a row.
+    constant = ~terms.monomials.ids.any(1)[terms.matrix.indices]
+    if not (np.isfinite(terms.matrix.data) | (constant & (terms.matrix.data == -np.inf))).all():
+        return None
+    limit = min(MAX_MONOMIALS, 8 * len(owners) // rows + 64, MAX_ENTRIES // rows)
+    dense = DenseEmissions.of(mixture, terms, limit) if fuse or not terms.of_variables else None
+    # An opaque monomial for each row is a regression, and summarises nothing.
+    return dense or (SparseEmissions(mixture, terms) if terms.of_variables else None)
+
+
+class _Linear(Emissions):
+    """Given the labels, the log likelihood is Σ terms × totals, both of shape (length, K)."""
+
+    summarised = True
+    terms: Terms
+
+    def _at(self, points: Points, count: int) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.terms(points, count).reshape(-1, self.mixture.count, count)
+
+    def factors(self) -> list[Reduced]:
+        shape = (self.terms.matrix.shape[0] // self.mixture.count, self.mixture.count)
+        return [self.terms.weighted("<emissions>", _TOTALS, shape)]
+
+    def by_component(self, values: Values, count: int) -> np.ndarray:
+        return times(self._at(Points(self.data, values), count), values[_TOTALS]).sum(0)
+
+
+class SparseEmissions(_Linear):
+    """Each row reads a few of many monomials, as a word reads its own probability in a topic."""
+
+    work = 2.0
+
+    def __init__(self, mixture: FiniteMixture, terms: Terms) -> None:
+        super().__init__(mixture)
+        self.terms, self.items = terms.merged(mixture.count)
+        self.size = max(self.terms.matrix.nnz, self.terms.matrix.shape[0])
+
+    def log_densities(self, values: Values, count: int) -> np.ndarray:
+        return without_invalid(self._at(Points(self.data, values), count))
+
+    def given(self, shares: np.ndarray) -> dict[str, np.ndarray]:
+        return {SIZES: shares.sum(0), _TOTALS: shares}
+
+
+class DenseEmissions(_Linear, FusedEmissions):
+    """The table has a column for each distinct statistic. The terms are η, and then -a."""
 
     @classmethod
-    def of(cls, mixture: FiniteMixture) -> Self | None:
-        if not cls.applies(mixture):
-            return None
-        data, terms, excluded = mixture.data, [], []
-        columns: dict[bytes, int] = {}
+    def of(cls, mixture: FiniteMixture, terms: Terms, limit: float) -> Self | None:
+        """From terms of shape (rows, K). None if a component has over `limit` monomials."""
+        count, columns, entries = mixture.count, {}, []  # type: ignore[var-annotated]
 
         def column_of(values: np.ndarray) -> int:
             return columns.setdefault(values.astype(float).tobytes(), len(columns))
 
-        for part, k in ((part, k) for part in mixture.parts for k in range(mixture.count)):
-            if (place := part.point_mass(k)) is not None:
-                missed = data.observation(part.name) != data.value(place)
-                missed = np.broadcast_to(missed, part.owner.shape).reshape(mixture.rows, -1)
-                excluded.append((k, column_of(missed.any(1))))
-                continue
-            with np.errstate(all="ignore"):
-                piece = part.piece(k)
-                found = None if piece is None else _coefficients(mixture, part, piece)
-            if piece is None or found is None:
+        for k in range(count):
+            own = terms.matrix[k::count]
+            used = np.flatnonzero(np.bincount(own.indices, minlength=1))
+            if len(used) > limit:
                 return None
-            ids, monomials, sums = found
-            if (impossible := np.isinf(sums)).any():  # as under a rate of 0
-                excluded.append((k, column_of(impossible.any(0))))
-                sums[impossible] = 0
-            constant = (sums == sums[:, :1]).all(1)
-            column = [-1 if same else column_of(t) for same, t in zip(constant, sums, strict=True)]
-            scale = np.where(constant, sums[:, 0], 1.0)
-            terms.append(_Terms(k, piece, ids, monomials, np.array(column), scale))
-        table = [np.frombuffer(each) for each in columns] or [np.zeros(mixture.rows)]
-        return cls(mixture, np.column_stack(table), terms, excluded)
+            for monomial, values in zip(used, own[:, used].T.toarray(), strict=True):
+                if (impossible := np.isinf(values)).any():
+                    entries.append((-np.inf, column_of(impossible), k, monomial))
+                    values[impossible] = 0
+                if (values == values[0]).all():
+                    entries.append((values[0], -1, k, monomial))
+                else:
+                    entries.append((1.0, column_of(values), k, monomial))
+        table = np.column_stack([*map(np.frombuffer, columns)] or [np.zeros(mixture.rows)])
+        scales, *index = np.reshape(entries, (-1, 4)).T
+        column, component, monomial = np.array(index, np.intp)
+        length = table.shape[1] + 1
+        places = (column % length * count + component, monomial)
+        matrix = sparse.csr_array((scales, places), (length * count, terms.matrix.shape[1]))
+        matrix.eliminate_zeros()
+        return cls(mixture, table, terms.with_matrix(matrix))
 
-    def __init__(
-        self,
-        mixture: FiniteMixture,
-        table: np.ndarray,
-        terms: list[_Terms],
-        excluded: list[tuple[int, int]],
-    ) -> None:
+    def __init__(self, mixture: FiniteMixture, table: np.ndarray, terms: Terms) -> None:
         super().__init__(mixture, table)
-        self._terms, self._excluded = terms, excluded
-        keys = table @ np.sqrt(np.arange(2, 2 + table.shape[1]) * np.pi)
-        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
-        if 2 * len(first) < len(table) and (table[first][places] == table).all():
-            self.distinct_rows = passes.Rows(table[first], np.bincount(places))
+        self.terms = terms
+        places, member = distinct_rows(table)
+        if 2 * len(member) < len(table):
+            self.distinct_rows = passes.Rows(table[member], np.bincount(places))
 
     def components(self, points: Points, log_weights: np.ndarray) -> passes.Components:
-        count, size = log_weights.shape
-        natural = np.zeros((size, self.rows.columns + 1, count))
-        for terms in self._terms:
-            values = terms.monomials(points, count)[terms.monomials.codes]
-            used = terms.scale != 0
-            scaled = values[used] * terms.scale[used, None]
-            np.add.at(natural[terms.component], terms.column[used], scaled)
-        for component, column in self._excluded:
-            natural[component, column] = -np.inf
-        natural = natural.transpose(2, 0, 1)
+        natural = self._at(points, len(log_weights)).T
         return passes.Components.linear(log_weights, natural[..., :-1], -natural[..., -1])
 
-    def factors(self) -> list[Reduced]:
-        found, shape = super().factors(), (self.mixture.count, self.rows.columns + 1)
-        totals = self.statistic("<totals>", shape)
-        for position, terms in enumerate(self._terms):
-            assert terms.piece.linear is not None
-            # The piece is the proof of conjugacy; the statistics below say which totals apply.
-            proof = Piece(terms.piece.linear * totals, arguments=terms.piece.arguments)
-            factor = self.factor(f"<terms {position}>", proof)
-            table = AtomTable(self.data)
-            sizes = tuple(len(table.span(atom)) for atom in factor.atoms)
-            own = self.factor("", terms.piece)
-            ids = table.new_ids(own, [prod(atom.shape(self.data)) for atom in own.atoms])[terms.ids]
-            cells = terms.component * shape[1] + terms.column % shape[1] + table.span(totals).start
-            used = ids.any(1) & (terms.scale != 0)
-            if used.any():
-                linear = Linear(terms.scale[used], np.column_stack([ids, cells])[used])
-                found.append((factor, FactorStatistics(sizes, 1, linear, (), Floors.total([]))))
-        return found
-
-    def given(self, statistics: passes.ComponentStatistics) -> dict[str, np.ndarray]:
+    def given_statistics(self, statistics: passes.ComponentStatistics) -> dict[str, np.ndarray]:
         counts = statistics.counts[..., None]
         totals = np.concatenate([counts * statistics.means, counts], axis=-1)
-        return super().given(statistics) | {"<totals>": totals.transpose(1, 2, 0)}
+        return {SIZES: statistics.counts.T, _TOTALS: totals.T}

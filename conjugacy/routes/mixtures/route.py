@@ -26,7 +26,10 @@ class MixtureRoute:
 
     @classmethod
     def propose(cls, problem: Problem) -> Self | Declined:
-        if problem.integrate is not None or len(mixtures := find_mixtures(problem.data)) != 1:
+        if (
+            problem.integrate is not None
+            or len(mixtures := find_mixtures(problem.data, problem.whole)) != 1
+        ):
             return Declined()
         from conjugacy.routes.mixtures.sampling import plan_mixture  # loads Numba
 

@@ -8,17 +8,17 @@ import numpy as np
 from conjugacy.algebra.expressions import Points
 from conjugacy.errors import ImproperError
 from conjugacy.graph.factorize import Factorization
-from conjugacy.graph.labels.mixtures import FiniteMixture, draw_forward
+from conjugacy.graph.labels.mixtures import FiniteMixture
 from conjugacy.graph.labels.symmetry import Symmetry, find_symmetry
-from conjugacy.labels import likelihood_of
+from conjugacy.labels import Likelihood, likelihood_of
 from conjugacy.labels.conditionals import Conditionals, GivenLabels
-from conjugacy.labels.emissions.likelihood import Likelihood, Summarised, select
-from conjugacy.labels.independence import sample_independently
-from conjugacy.labels.population import sample_population
 from conjugacy.labels.result import MixtureDraws
-from conjugacy.labels.starts import find_starts
+from conjugacy.labels.sampling import sample_parameters
+from conjugacy.labels.starts import Search
 from conjugacy.labels.target import Parameters, Target
+from conjugacy.labels.values import select
 from conjugacy.model.factors import Space
+from conjugacy.routes.accounts import DRAWN_LAST
 from conjugacy.routes.interface import Request
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
@@ -66,8 +66,7 @@ class MixturePlan:
                 notes[name] = "sampled", "by Metropolis steps: it has no exact conditional"
         if label := self.likelihood.mixture.label:
             notes[label] = "summed out", "then drawn exactly, given each draw of the parameters"
-        why = "no data lie below it, so it follows its prior given its parents"
-        return notes | dict.fromkeys(self.parameters.forward, ("drawn last", why))
+        return notes | dict.fromkeys(self.parameters.forward, DRAWN_LAST)
 
     def sample(self, request: Request, problem: Problem) -> Run:
         target = Target(self.parameters, self.likelihood, self.symmetry, problem.statistics)
@@ -88,20 +87,28 @@ def plan_mixture(
         return None
     parameters = Parameters.of(structure, mixture)
     for name in parameters.names:
-        discrete = structure.variables[name].support == Space.DISCRETE
-        if discrete or graph.unknowns(graph.forward(name)) != {name}:
+        variable = structure.variables[name]
+        if (
+            variable.support == Space.DISCRETE
+            or variable.point_mass
+            or graph.unknowns(graph.forward(name)) != {name}
+        ):
             return None
     likelihood, symmetry = likelihood_of(mixture), find_symmetry(mixture)
-    _require_proper(parameters.structure, symmetry, graph.unknowns(mixture.weights))
+    _require_proper(parameters.structure, symmetry, mixture.weighing)
     given = GivenLabels.of(parameters, likelihood)
     allowance = 10 if mixture.label else 1
     walked = dimension_of(data, [name for name in parameters.names if name not in given.families])
     outside = dimension_of(data, set(parameters.names) - likelihood.unknowns)
     if walked > allowance * MAX_WALKED or outside > allowance * MAX_OUTSIDE:
         return None
-    if not isinstance(likelihood, Summarised):
+    weighed_by_row = likelihood.log_weights.matrix.shape[0] > 8 * mixture.count
+    if not likelihood.emissions.summarised or (weighed_by_row and walked):
         gains = symmetry.same_likelihood or (mixture.label is not None and not enumerable)
-        if not gains or walked * likelihood.size > allowance * MAX_PLAIN_WORK:
+        if (
+            not gains
+            or walked * max(likelihood.size, likelihood.emissions.size) > allowance * MAX_PLAIN_WORK
+        ):
             return None
     return MixturePlan(parameters, likelihood, symmetry, given)
 
@@ -133,7 +140,7 @@ class _Drawn(dict[str, np.ndarray]):
             self[name] = labels + mixture.first
         else:
             points = Points(target.data, self)
-            self[name] = draw_forward(target.data, name, points, self.count, self.rng)
+            self[name] = target.data.draw_forward(name, points, self.count, self.rng)
         return self[name]
 
 
@@ -143,11 +150,9 @@ def _draw_parameters(route: MixturePlan, target: Target, request: Request) -> Mi
         target.likelihood.memberships({}, 1)  # raises if some row is impossible
         evidence = target(np.empty((1, 0))).item(), 0.0
         return MixtureDraws({}, shape, "", log_evidence=evidence)
-    conditionals = Conditionals(target, route.given)
-    starts = find_starts(target, conditionals, next(iter(request.initvals), None), rng)
-    with progress_bar("Sampling", None, request.progressbar) as advance:
-        found = sample_independently(target, starts, shape, rng, advance)
-        return found or sample_population(target, conditionals, starts, shape, rng, advance)
+    with progress_bar("Sampling", shape[0] * shape[1], request.progressbar) as advance:
+        search = Search(target, Conditionals(target, route.given), request.initvals, advance)
+        return sample_parameters(search, shape, rng)
 
 
 def _as_run(route: MixturePlan, target: Target, draws: MixtureDraws, normalised: bool) -> Run:

@@ -1,0 +1,188 @@
+"""Metropolis steps, given the labels, for a variable that has no exact conditional."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from conjugacy.algebra.expressions import Points
+from conjugacy.algebra.steps import Domain
+from conjugacy.graph.remainder import log_density_graphs
+from conjugacy.labels.target import MixtureDensity, Target
+from conjugacy.labels.values import LIMITS, SIZES, Values, repeat
+from conjugacy.model.factors import Space
+
+GRID = 6
+LADDER = np.r_[0, 4.0 ** np.arange(-4, 17), -(4.0 ** np.arange(-4, 17))]
+ZOOM = np.array([0, -0.6, -0.3, -0.1, 0.1, 0.3, 0.6, 1.2, 2.0])
+
+type Extra = Callable[[Values, int], np.ndarray]
+
+
+class Lines(Protocol):
+    """A variable as independent blocks of unconstrained coordinates, (blocks, size, points)."""
+
+    name: str
+    size: int
+
+    def coordinates(self, values: Values) -> np.ndarray:
+        """Where the variable now is."""
+
+    def value(self, coordinates: np.ndarray) -> np.ndarray:
+        """The inverse of `coordinates`."""
+
+    def log_density(self, coordinates: np.ndarray, values: Values) -> np.ndarray:
+        """Each block's conditional log density, (blocks, points)."""
+
+    def widths(self, values: Values) -> np.ndarray | float:
+        """The relative width of each block's conditional, judged without the variable's value."""
+
+
+class Whole:
+    """The whole variable as one block. `extra` adds terms that `density` does not have."""
+
+    def __init__(self, density: MixtureDensity, extra: Extra | None = None) -> None:
+        self.density, self.extra = density, extra
+        [self.name], self.size = density.coordinates.names, density.coordinates.dimension
+
+    def coordinates(self, values: Values) -> np.ndarray:
+        return self.density.coordinates.unconstrain(values).T[None]
+
+    def value(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.density.coordinates.points(coordinates[0].T).values[self.name]
+
+    def log_density(self, coordinates: np.ndarray, values: Values) -> np.ndarray:
+        points, count = self.density.coordinates.points(coordinates[0].T), coordinates.shape[-1]
+        points.values = {**values, **points.values}
+        found = self.density(points, count)
+        return (found if self.extra is None else found + self.extra(points.values, count))[None]
+
+    def widths(self, values: Values) -> float:
+        return 0.2
+
+
+class ByComponent:
+    """A block for each component, for a variable of which each component reads its own part.
+
+    The elements must be independent a priori, and only the emissions may read them. The blocks
+    are then independent given the labels, and all of them move at the cost of one.
+    """
+
+    def __init__(self, target: Target, name: str, axis: int) -> None:
+        self.name, self.axis, self.data = name, axis, target.data
+        self.emissions, self.variable = (
+            target.likelihood.emissions,
+            target.structure.variables[name],
+        )
+        self.shape = np.moveaxis(np.empty(self.data.shape(name)), axis, 0).shape
+        self.size = int(np.prod(self.shape[1:]))
+        pieces = target.structure.factors[name].pieces
+        # Only PyMC's density knows the ends of other supports.
+        if pieces and self.variable.support in (Space.REAL, Space.POSITIVE, Space.UNIT):
+            self._log_prior = pieces[0].evaluate
+        else:
+            [graph] = log_density_graphs(self.data.graph, [name])
+            self._log_prior = lambda points: self.data.evaluate(graph, points)
+
+    def _blocks(self, array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(array, self.axis, 0).reshape(self.shape[0], self.size, -1)
+
+    def coordinates(self, values: Values) -> np.ndarray:
+        forward = {Domain.UNIT: logit, Domain.POSITIVE: np.log}.get(self.variable.domain, np.array)
+        return self._blocks(forward(values[self.name]))  # type: ignore[operator]
+
+    def value(self, coordinates: np.ndarray) -> np.ndarray:
+        back = {Domain.UNIT: expit, Domain.POSITIVE: np.exp}.get(self.variable.domain, np.array)
+        return np.moveaxis(back(coordinates).reshape(*self.shape, -1), 0, self.axis)  # type: ignore[operator]
+
+    def log_density(self, coordinates: np.ndarray, values: Values) -> np.ndarray:
+        value = self.value(coordinates)
+        values = {**values, self.name: value}
+        terms = self._blocks(
+            np.broadcast_to(self._log_prior(Points(self.data, values)), value.shape)
+        )
+        if self.variable.domain == Domain.UNIT:
+            terms = terms + log_expit(coordinates) + log_expit(-coordinates)
+        elif self.variable.domain == Domain.POSITIVE:
+            terms = terms + coordinates
+        return terms.sum(1) + self.emissions.by_component(values, coordinates.shape[-1])
+
+    def widths(self, values: Values) -> np.ndarray:
+        return (1 + values[SIZES]) ** -0.5
+
+    def refresh_empty(self, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Draw the part of each component without rows from its prior, which is its conditional."""
+        empty = values[SIZES] == 0
+        if not self.variable.drawable or not empty.any():
+            return dict(values)
+        fresh = self.data.draw_forward(self.name, Points(self.data, values), empty.shape[1], rng)
+        fresh = fresh.clip(*LIMITS.get(self.variable.support, (None, np.inf)))
+        blocks = np.where(empty[:, None], self._blocks(fresh), self._blocks(values[self.name]))
+        return {**values, self.name: np.moveaxis(blocks.reshape(*self.shape, -1), 0, self.axis)}
+
+
+class Walk:
+    """Moves one variable, a coordinate of each block at a time, on a randomly placed grid.
+
+    The present point is equally likely to be anywhere on the grid, so choosing among its points in
+    proportion to their density leaves the conditional unchanged.
+    """
+
+    def __init__(self, lines: Lines) -> None:
+        self.lines, self.name, self.steps = lines, lines.name, np.ones(lines.size)
+
+    def _best(
+        self,
+        values: Values,
+        at: np.ndarray,
+        axis: int,
+        offsets: np.ndarray,
+        noise: np.ndarray | int,
+    ) -> np.ndarray:
+        """Among offsets (blocks, points, grid) along a coordinate, those with the highest bids."""
+        blocks, count, grid = offsets.shape
+        trials = np.repeat(at, grid, axis=-1)
+        trials[:, axis] += offsets.reshape(blocks, -1)
+        found = self.lines.log_density(trials, repeat(values, count, grid)).reshape(offsets.shape)
+        bids = np.where(np.isfinite(found), found + noise, -np.inf)
+        best = np.take_along_axis(offsets, bids.argmax(-1)[..., None], -1)[..., 0]
+        return np.where(np.isfinite(bids).any(-1), best, 0)
+
+    def _sweep(
+        self, values: Values, shift: Callable[[np.ndarray, int], np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        at = self.lines.coordinates(values).copy()
+        usable = np.isfinite(at).all((0, 1))
+        for axis in range(self.lines.size):
+            at[:, axis] += shift(at, axis)
+        return {**values, self.name: np.where(usable, self.lines.value(at), values[self.name])}
+
+    def climb(self, values: Values) -> dict[str, np.ndarray]:
+        """Move to about the conditional's mode, however far away that is."""
+
+        def shift(at: np.ndarray, axis: int) -> np.ndarray:
+            best = self._best(values, at, axis, np.tile(LADDER, (*at[:, 0].shape, 1)), 0)
+            for width in (1.0, 0.15):
+                best = self._best(values, at, axis, best[..., None] * (1 + width * ZOOM), 0)
+            return best
+
+        return self._sweep(values, shift)
+
+    def step(self, values: Values, rng: np.random.Generator, adapt: bool) -> dict[str, np.ndarray]:
+        """Make one move of every coordinate. The grids' spacing is tuned if `adapt`."""
+
+        def shift(at: np.ndarray, axis: int) -> np.ndarray:
+            shape = at[:, 0].shape
+            spacing = self.steps[axis] * self.lines.widths(values) * rng.lognormal(0, 0.7, shape)
+            places = np.arange(GRID) - rng.integers(GRID, size=(*shape, 1))
+            noise = -np.log(rng.standard_exponential(places.shape))  # Gumbel's law
+            moves = self._best(values, at, axis, spacing[..., None] * places, noise)
+            if adapt:
+                self.steps[axis] *= np.exp(4 * (np.mean(moves != 0) - 0.6))
+            return moves
+
+        moved = self._sweep(values, shift)
+        return (
+            self.lines.refresh_empty(moved, rng) if isinstance(self.lines, ByComponent) else moved
+        )
