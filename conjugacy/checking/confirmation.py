@@ -9,7 +9,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import Linear
 from conjugacy.blocks.atoms import Joint, Monomials
 from conjugacy.blocks.conjugate import as_linear
-from conjugacy.checking.draws import Draws, rows
+from conjugacy.checking.draws import Draws
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.joint import JointDensity
@@ -113,12 +113,11 @@ class Confirmation:
         """The names of a mixture's factors, if their derived density is not PyMC's."""
         if self.count < 2:
             return []
-        scores = likelihood_of(mixture).scores(self.values, self.count)
+        likelihood = likelihood_of(mixture)
         if mixture.label is None:
-            ours = np.logaddexp.reduce(scores, axis=0)
+            ours = likelihood.row_densities(self.values, self.count).T
         else:
-            chosen = rows(self.values[mixture.label]) - mixture.first
-            ours = np.take_along_axis(scores, chosen.clip(0)[None], 0)[0]
+            ours = likelihood.log_joint(self.values, mixture.by_row(self.values[mixture.label]))
         theirs = np.concatenate([self._theirs[name] for name in mixture.names])
         return mixture.names if self._differ(ours, theirs) else []
 

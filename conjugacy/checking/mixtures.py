@@ -14,10 +14,10 @@ import numpy as np
 
 from conjugacy import mixtures as passes
 from conjugacy.checking import conditionals
-from conjugacy.checking.draws import Draws
+from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.marginals import PREFERRED_REFERENCE, describe_sample
 from conjugacy.checking.remainders import QUADRATURE_COST, ROUNDED, Numerical, integrate
-from conjugacy.checking.scores import Findings, Scores, choice_scores, rows
+from conjugacy.checking.scores import Findings, Scores, choice_scores
 from conjugacy.graph.factorize import factorize
 from conjugacy.graph.labels.mixtures import FiniteMixture
 from conjugacy.graph.labels.symmetry import find_symmetry

@@ -101,7 +101,8 @@ def fit_bumps(paths: np.ndarray) -> Bumps | None:
     if sum(map(len, clouds)) < 64 + 8 * dimension:
         return None
     means, variances = (np.array([f(cloud, axis=0) for cloud in clouds]) for f in (np.mean, np.var))
-    waiting, components, sizes = np.ones(len(clouds), bool), [], []
+    waiting, sizes = np.ones(len(clouds), bool), []
+    components: list[Component] = []
     while waiting.any() and len(components) < MAX_BUMPS:
         first = waiting.argmax()
         distances = np.square(means - means[first]) / (variances + variances[first])
@@ -109,7 +110,8 @@ def fit_bumps(paths: np.ndarray) -> Bumps | None:
         points = np.concatenate([clouds[i] for i in np.flatnonzero(members)])
         start = Component.gaussian(points.mean(0), np.diag(points.std(0)))
         components.append(start.refit(points, np.full(len(points), 1 / len(points))))
-        waiting, sizes = waiting & ~members, [*sizes, len(points)]
+        sizes.append(len(points))
+        waiting &= ~members
     bumps = Bumps(tuple(components), np.sqrt(sizes) / np.sqrt(sizes).sum())
     points = np.concatenate(clouds)
     weights = np.full(len(points), 1 / len(points))

@@ -81,7 +81,9 @@ def _cluster(
     seeds = np.where(scattered, rng.integers(len(table), size=off.shape), seeds)
     variances = 0.01 ** np.where(scattered, rng.random(off.shape), 1) / layout.count
     covariances = variances[..., None, None, None] * np.broadcast_to(layout.identity, layout.shape)
-    first = Estimate(1.0 * ~off, table[seeds], covariances, precision_factors(covariances))
+    first = Estimate(
+        np.where(off, 0.0, 1.0), table[seeds], covariances, precision_factors(covariances)
+    )
     last = ascend(passes.Rows(table, weights), method, first, 1e-4, ITERATIONS).estimate
     for field in ("weights", "means", "factors"):
         getattr(last, field)[kinds == RAW] = getattr(first, field)[kinds == RAW]

@@ -40,8 +40,8 @@ def _expand(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A form's distinct monomials, and each element's coefficients and which they multiply."""
     written = []
     for term in form.terms:
-        ids = np.broadcast_arrays(*term.ids, np.zeros((1, term.width), np.int64))
-        written.append(np.stack(ids[: len(term.ids) or 1], axis=-1))
+        factors = np.broadcast_arrays(*term.ids, np.zeros((1, term.width), np.int64))
+        written.append(np.stack(factors[: len(term.ids) or 1], axis=-1))
     ids, codes = distinct(stack_ids([each.reshape(-1, each.shape[-1]) for each in written]))
     places = np.split(codes, np.cumsum([each[..., 0].size for each in written])[:-1])
     coefficients, columns = [], []

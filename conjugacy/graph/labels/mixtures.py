@@ -176,6 +176,10 @@ class FiniteMixture:
     def rows(self) -> int:
         return prod(self.shape)
 
+    def by_row(self, declared: np.ndarray) -> np.ndarray:
+        """Each row's component, (rows, points), from values of the `label` variable."""
+        return (declared.reshape(-1, declared.shape[-1]) - self.first).clip(0, self.count - 1)
+
     @property
     def names(self) -> list[str]:
         """Of the model's factors that the mixture stands for."""

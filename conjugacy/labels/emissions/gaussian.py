@@ -98,8 +98,8 @@ def _batches(part: Part, columns: slice, shape: tuple[int, ...]) -> list[_Batch]
     links, count = part.links, len(part.components)
     means, spreads = zip(*map(part.parameters, range(count)), strict=True)
     if part.families[0] != "MvNormal":
-        stacked = (_stack([*map(links, each)], shape) for each in (means, spreads))
-        return [_Batch([*range(count)], columns, shape, *stacked)]
+        mean, sigma = (_stack([*map(links, each)], shape) for each in (means, spreads))
+        return [_Batch([*range(count)], columns, shape, mean, sigma)]
     covariances, sharing = [split_covariance(links, v) for v in spreads], defaultdict(list)
     for k, cov in enumerate(covariances):
         sharing[cov.matrix if cov.matrix.unknowns else None, cov.inverted].append(k)

@@ -101,7 +101,8 @@ class DenseEmissions(_Linear, FusedEmissions):
     @classmethod
     def of(cls, mixture: FiniteMixture, terms: Terms, limit: float) -> Self | None:
         """From terms of shape (rows, K). None if a component has over `limit` monomials."""
-        count, columns, entries = mixture.count, {}, []  # type: ignore[var-annotated]
+        count, entries = mixture.count, []
+        columns: dict[bytes, int] = {}
 
         def column_of(values: np.ndarray) -> int:
             return columns.setdefault(values.astype(float).tobytes(), len(columns))
@@ -120,7 +121,7 @@ class DenseEmissions(_Linear, FusedEmissions):
                 else:
                     entries.append((1.0, column_of(values), k, monomial))
         table = np.column_stack([*map(np.frombuffer, columns)] or [np.zeros(mixture.rows)])
-        scales, *index = np.reshape(entries, (-1, 4)).T
+        scales, *index = np.array(entries, float).reshape(-1, 4).T
         column, component, monomial = np.array(index, np.intp)
         length = table.shape[1] + 1
         places = (column % length * count + component, monomial)

@@ -86,6 +86,18 @@ class Likelihood:
         """The log density of each row given the rows before it, (count, rows)."""
         raise NotImplementedError
 
+    def sources(self, labels: np.ndarray) -> np.ndarray:
+        """Which vector of weights each of these labels, (rows, count), was drawn from."""
+        return np.zeros((1, 1), np.intp)
+
+    def log_joint(self, values: Values, labels: np.ndarray) -> np.ndarray:
+        """Each row's term in the log density of the rows and these labels, (rows, count)."""
+        count, emissions = labels.shape[1], self.emissions
+        points = np.arange(count)
+        own = emissions.log_densities(values, count)[emissions.items[:, None], labels, points]
+        prior = self.weights_at(values, count)[self.sources(labels), labels, points]
+        return own + prior + emissions.row_constants[:, None]
+
     def probabilities(self, values: Values, count: int) -> np.ndarray:
         """P(label | all rows), as (rows, K, count)."""
         raise NotImplementedError

@@ -120,11 +120,15 @@ class Grouped(Likelihood):
 
     def labels(self, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
         probabilities = self.probabilities(values, count)
-        left, drawn = rng.random((len(probabilities), count)), 0
+        left = rng.random((len(probabilities), count))
+        drawn = np.zeros(left.shape, np.intp)
         for k in range(self.mixture.count - 1):
             left -= probabilities[:, k]
-            drawn = drawn + (left >= 0)
-        return np.asarray(drawn)
+            drawn += left >= 0
+        return drawn
+
+    def sources(self, labels: np.ndarray) -> np.ndarray:
+        return self.groups[:, None]
 
     def statistics(self, values: Values, count: int, rng: np.random.Generator) -> Values:
         scores, weights = self._tables(values, count)
