@@ -143,20 +143,22 @@ class Binding:
         if (found := points.memo.get(variable)) is not None:
             return found
         unknowns = self.graph.unknowns(variable) - self._fixed
-        if RAGGED in unknowns and any(v.shape[-1] > 1 for v in points.values.values()):
-            return self._evaluate_ragged(variable, points)
+        if RAGGED in unknowns and _is_batch(points):
+            return self._evaluate_each(variable, points)
         try:
             return self._evaluate(variable, points)
-        except Exception as error:  # an operation has failed at every one of these points
+        except Exception as error:  # at every one of these points, or as their shapes differ
             fatal = isinstance(error, NotImplementedError | MemoryError)
             if fatal or not unknowns or points is self._centre:
                 raise
+            if _is_batch(points):
+                return self._evaluate_each(variable, points)
             other = self._centre if points is self.probe else self.probe
             return np.full(self.evaluate(variable, other).shape, np.nan)
 
-    def _evaluate_ragged(self, variable: Variable, points: Points) -> np.ndarray:
+    def _evaluate_each(self, variable: Variable, points: Points) -> np.ndarray:
         """Points cannot share an array where shapes depend on their values, so each goes alone."""
-        names = self.graph.unknowns(variable) - self._fixed - {RAGGED}
+        names = self.graph.unknowns(variable) - self._fixed - {RAGGED, RANDOM}
         values = {name: points.values[name] for name in names}
         results = [
             self.evaluate(variable, Points(self, {n: at_point(v, i) for n, v in values.items()}))
@@ -176,7 +178,7 @@ class Binding:
         def needs(each: Variable) -> Any:
             if each in graph.inputs or each in graph.observed_names:
                 return ()
-            if RAGGED in graph.dependencies(each):
+            if RAGGED in graph.dependencies(each) or (is_shape(each) and each in graph.unsized):
                 return interpreter.inputs_of(each)
             if is_shape(each):
                 return ()
@@ -260,6 +262,10 @@ class Binding:
     def _centre(self) -> Points:
         """PyMC's initial point, which is slower to find than `probe`, and where it must work."""
         return Points(self, _InitialValues(self))
+
+
+def _is_batch(points: Points) -> bool:
+    return any(value.shape[-1] > 1 for value in points.values.values())
 
 
 class _Either:

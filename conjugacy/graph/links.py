@@ -144,7 +144,7 @@ class Links:
             return self._elementwise(node)
         if isinstance(op, math.Dot):
             return MatrixProduct(self(inputs[0]), self(inputs[1]))
-        if isinstance(node.op, math.Sum):
+        if isinstance(node.op, math.Sum) and inputs[0] not in self.graph.unsized:
             axes = range(inputs[0].type.ndim) if op.axis is None else op.axis
             return Total(self(inputs[0]), tuple(axes)) if axes else self(inputs[0])
         if isinstance(node.op, CumOp) and op.mode == "add":

@@ -10,6 +10,7 @@ import pytensor.scalar as scalars
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -28,6 +29,7 @@ DATA = "<data>"  # may differ from one data set to the next
 RANDOM = "<random>"  # a random node that is no variable of the model
 RAGGED = "<ragged>"  # has a shape that depends on an unknown's value
 NOTHING: frozenset[str] = frozenset()
+_LIBRARIES = ("pytensor.", "pymc.", "conjugacy.")
 
 
 def lower(outputs: Sequence[Variable]) -> list[Variable]:
@@ -91,6 +93,7 @@ class ModelGraph:
         self._placeholders: dict[str, Variable] = {}
         self.shared: list[Variable] = []
         self.adds_booleans = False
+        self.unsized: set[Variable] = set()  # computed by a user's operation of unstated shape
         self._dependencies = {v: frozenset([name]) for v, name in self.inputs.items()}
         for rv, name in self.observed_names.items():
             self._dependencies[rv] = self.dependencies(self.observations[name]) | {DATA}
@@ -168,14 +171,23 @@ class ModelGraph:
         inputs = [self._dependencies[v] for v in node.inputs]
         self.adds_booleans |= _adds_booleans(variable)
         found = NOTHING.union(*inputs)
-        if RAGGED in found:  # a shape may then depend on any value that led to it
-            return found
+        if not self.unsized.isdisjoint(node.inputs) or (found - {DATA} and _hides_shape(variable)):
+            self.unsized.add(variable)
+        if RAGGED in found or (is_shape(variable) and variable in self.unsized):
+            return found  # a shape may then depend on any value that led to it
         if is_shape(variable):
             return frozenset([DATA])
         if is_scalar_op(variable, scalars.Second):
             return inputs[1] | ({DATA} if inputs[0] else NOTHING)
         varying = [bool(each - {DATA, RANDOM}) for each in inputs]
         return found | {RAGGED} if _shape_varies(node, varying) else found
+
+
+def _hides_shape(variable: Variable) -> bool:
+    """Whether it comes from a user's own operation, whose shape may depend on anything."""
+    op = variable.owner.op
+    own = isinstance(op, FromFunctionOp) or not type(op).__module__.startswith(_LIBRARIES)
+    return own and None in getattr(variable.type, "shape", ()) and not hasattr(op, "ndim_supp")
 
 
 def _adds_booleans(variable: Variable) -> bool:

@@ -94,6 +94,20 @@ def test_an_exception_spoils_only_its_own_points():
     np.testing.assert_array_equal(evaluate(model, "index", x=[1, 99.0, 7]), [0, np.nan, 1])
 
 
+@wrap_py([pt.dvector], [pt.dvector])
+def positives(x):
+    return x[x > 0]
+
+
+def test_a_user_s_operation_may_change_its_length():
+    with pm.Model() as model:
+        kept = positives(pm.Normal("x", shape=2))
+        pm.Deterministic("summary", 10 * kept.size + kept.sum())
+    found = evaluate(model, "summary", x=[[1.0, -1, -1], [2, 3, -1]])
+    np.testing.assert_array_equal(found, [23, 13, 0])
+    np.testing.assert_array_equal(evaluate(model, "summary", x=[[-1.0, -2], [2, 3]]), [12, 13])
+
+
 EDGES = {
     "Gamma": (lambda r: pm.Gamma("y", 1, r, observed=[0.0, 1, 2]), (5, 4)),
     "Weibull": (lambda r: pm.Weibull("y", 1, 1 / r, observed=[0.0, 1, 2]), (5, 4)),
