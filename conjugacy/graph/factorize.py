@@ -19,8 +19,8 @@ from conjugacy.graph.forward import is_drawable
 from conjugacy.graph.imputation import imputed_vectors, joined_value
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
+from conjugacy.graph.natural_links import read_natural
 from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
-from conjugacy.graph.ops.links import read_natural
 from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE, record_of
 from conjugacy.graph.variables import is_distribution, is_improper, is_library_class, mass_is_known
 from conjugacy.model import densities
