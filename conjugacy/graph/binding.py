@@ -44,6 +44,13 @@ def data_source(variable: Variable) -> Variable:
     return variable
 
 
+def array_under(variable: Variable) -> Variable:
+    """What a variable is under any casts and new axes."""
+    while (variable := data_source(variable)).owner and isinstance(variable.owner.op, DimShuffle):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
 def _held(value: Any) -> np.ndarray:
     """PyMC stores integers in 32 bits. Widening copies them, so it waits until they are used."""
     narrow = type(value) is np.ndarray and value.dtype == np.int32
@@ -93,9 +100,7 @@ class Binding:
         graph = self.graph
         target = graph.containers.get(name)
         if target is None and name in graph.observed:
-            target = data_source(graph.observations[name])
-            while target.owner and isinstance(target.owner.op, DimShuffle):
-                target = data_source(target.owner.inputs[0])
+            target = array_under(graph.observations[name])
             target = None if target.owner else target
         if target is None:
             names = ", ".join(map(repr, dict.fromkeys([*graph.containers, *graph.observed])))

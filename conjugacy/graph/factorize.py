@@ -62,7 +62,7 @@ def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
         )
     links = Links(graph, frozenset(given))
     try:
-        factors = {name: _factor(links, name) for name in [*graph.free, *graph.observed]}
+        factors = {name: read_factor(links, name) for name in [*graph.free, *graph.observed]}
     except RecursionError:
         raise NotConjugateError("The model's expressions are nested too deeply.") from None
     for name, potential in graph.potentials.items():
@@ -92,7 +92,8 @@ def distribution_name(op: Any) -> str:
     return name if is_library_class(op) else "CustomDist"
 
 
-def _factor(links: Links, name: str) -> Factor:
+def read_factor(links: Links, name: str) -> Factor:
+    """The prior or the likelihood of one variable."""
     graph = links.graph
     rv, observed = unwrap(graph.random_variable(name)), name in graph.observed
     op, transform = rv.owner.op, graph.transforms[name]

@@ -5,10 +5,9 @@ from typing import Any
 
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import CategoricalRV
 
-from conjugacy.graph.binding import Binding, data_source
+from conjugacy.graph.binding import Binding, array_under
 from conjugacy.graph.interpreter import SUBTENSOR
 from conjugacy.graph.model import RANDOM, ModelGraph, unwrap
 from conjugacy.graph.rows.axes import carried_axes, index_arrays, is_repeated
@@ -62,16 +61,20 @@ def group_uses(graph: ModelGraph) -> list[tuple[Variable, Variable, int]]:
     return uses
 
 
+def column_of(graph: ModelGraph, index: Variable) -> Variable:
+    """The array that an index is, or that it observes if it is an observed variable."""
+    index = array_under(index)
+    name = graph.observed_names.get(index)
+    return index if name is None else array_under(graph.observations[name])
+
+
 def group_columns(data: Binding) -> dict[str, Groups]:
     """The named leaves that index an array as they are, or are a Categorical's values."""
     graph = data.graph
     names = {leaf: name for name, leaf in named_leaves(graph).items()}
     found: dict[str, Groups] = {}
     for index, indexed, axis in group_uses(graph):
-        while (index := data_source(index)).owner and isinstance(index.owner.op, DimShuffle):
-            index = index.owner.inputs[0]
-        if index in graph.observed_names:
-            index = data_source(graph.observations[graph.observed_names[index]])
+        index = column_of(graph, index)
         if (
             index not in names
             or index.type.dtype == "bool"

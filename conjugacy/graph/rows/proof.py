@@ -15,12 +15,11 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import basic
-from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import Subtensor
 
 from conjugacy.algebra.expressions import Points
-from conjugacy.graph.binding import Binding, data_source
+from conjugacy.graph.binding import Binding, array_under
 from conjugacy.graph.interpreter import SUBTENSOR, postorder, run
 from conjugacy.graph.links import operation_name
 from conjugacy.graph.model import NOTHING, ModelGraph, is_scalar_op, is_shape, unwrap
@@ -37,9 +36,7 @@ PLAIN_ARRAY = (
 
 def observed_leaf(graph: ModelGraph, name: str) -> Variable | None:
     """The container or the plain array that a variable observes, if it is nothing more."""
-    leaf = data_source(graph.observations[name])
-    while leaf.owner and isinstance(leaf.owner.op, DimShuffle):
-        leaf = data_source(leaf.owner.inputs[0])
+    leaf = array_under(graph.observations[name])
     return None if leaf.owner else leaf
 
 

@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pytensor.graph.basic import Variable
-from pytensor.tensor.elemwise import DimShuffle
 
-from conjugacy.graph.binding import data_source
 from conjugacy.graph.model import ModelGraph, unwrap
 from conjugacy.graph.rows.axes import carried_axes, is_repeated
-from conjugacy.graph.rows.groups import group_uses
+from conjugacy.graph.rows.groups import column_of, group_uses
 from conjugacy.graph.rows.proof import leaves_under, parameters
 
 type Picks = frozenset[tuple[int, str]]  # axes from which a row takes one group, with their dims
@@ -40,12 +38,12 @@ def separate_groups(
     """
     indexed: dict[Variable, list[tuple[Variable, int]]] = defaultdict(list)
     for index, array, axis in group_uses(graph):
-        if _column_of(graph, index) in columns:
+        if column_of(graph, index) in columns:
             indexed[index].append((array, axis))
 
     def picks_from(array: Variable, inputs: list[Variable]) -> set[tuple[int, str]]:
         return {
-            (axis, columns[_column_of(graph, index)])
+            (axis, columns[column_of(graph, index)])
             for index in inputs
             for picked, axis in indexed.get(index, ())
             if picked is array
@@ -91,12 +89,3 @@ def separate_groups(
         if len(dict(always)) < len(always):  # two dims pick from one axis
             tied |= {dim for _, dim in always}
     return set(columns.values()) - tied, {name: dict(min(ways)) for name, ways in found.items()}
-
-
-def _column_of(graph: ModelGraph, index: Variable) -> Variable:
-    """Return the leaf that an index is, under any casts and new axes."""
-    while (index := data_source(index)).owner and isinstance(index.owner.op, DimShuffle):
-        index = index.owner.inputs[0]
-    if index in graph.observed_names:
-        return data_source(graph.observations[graph.observed_names[index]])
-    return index
