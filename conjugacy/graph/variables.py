@@ -197,6 +197,5 @@ def describe_variable(graph: ModelGraph, name: str) -> Variable:
         rv.type.ndim,
         restriction,
         zero_sum_axes=op.ndim_supp if type(op) is multivariate.ZeroSumNormalRV else 0,
-        drawable=isinstance(op, RandomVariable) and not restriction and mass_is_known(graph, rv),
         point_mass=support != Space.DISCRETE and _has_point_mass(graph, rv),
     )
