@@ -79,16 +79,23 @@ def build_with_labels(build: Build, frame: FileFrame) -> tuple[Any, FileFrame]:
 
 
 def _build(build: Build, frame: FileFrame) -> tuple[Any, FileFrame]:
-    """Call `build` on a copy. If it fails on text that is meant as numbers, name the cell."""
+    """Call `build` on a copy. If it takes text for numbers, name the cell that is none."""
     given = frame.with_columns({})
     try:
-        return build(given), given
+        model = build(given)
     except InvalidInputError as error:
         if not isinstance(error.__cause__, InvalidInputError):
             readings = (frame.readings.get(name) for name in reversed(given.used))
             for cause in [r.no_number for r in readings if r and r.no_number][:3]:
                 error.add_note(f"If it is meant as numbers: {cause}")
         raise
+    labels = [set(map(label_text, each)) for each in _coords(model).values()]
+    for name, reading in given.readings.items():
+        if reading.deceptive and name in given.used:
+            cells = set(pd.DataFrame(frame)[name])
+            if not any(each & cells for each in labels):
+                raise InvalidInputError(reading.no_number)
+    return model, given
 
 
 def _coords(model: Any) -> dict[str, tuple]:

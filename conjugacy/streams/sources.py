@@ -1,9 +1,10 @@
 """Keep account of the files that statistics have counted, and refuse to count their rows again."""
 
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
+from math import inf
 from pathlib import Path
 from uuid import uuid4
 
@@ -95,7 +96,7 @@ class FileLedger:
             raise _twice(source.name)
         for other in self._index.resembling(source):
             _refuse_overlap(other, source, together=True)
-        self._index.add(source, together=True)
+        self._index.add(source, most=16)  # small files can be alike, and a few suffice to warn of
         self._paths.add(file.path.resolve())
         self._sources[uuid4().hex], self._open = source, None
 
@@ -104,28 +105,29 @@ class _Index:
     """Finds the sources that could overlap one, without comparing it with each of thousands."""
 
     def __init__(self) -> None:
-        self._by_key: dict[tuple[str, str], list[Source]] = defaultdict(list)
+        self._sources: list[Source] = []
+        self._by_key: dict[str, tuple[int, ...]] = {}
 
-    def add(self, source: Source, together: bool = False) -> None:
-        for key in _keys(source, "whole", "part") if not source.vouched else ():
-            # Many small files can be alike by chance, and one of them is enough to warn of.
-            if not together or len(self._by_key[key]) < 16:
-                self._by_key[key].append(source)
+    def add(self, source: Source, most: float = inf) -> None:
+        """List a source under each of its keys that has fewer than `most`."""
+        place = len(self._sources)
+        self._sources.append(source)
+        for key in _keys(source, "whole", "part"):
+            if len(places := self._by_key.get(key, ())) < most:
+                self._by_key[key] = (*places, place)
 
     def resembling(self, source: Source) -> list[Source]:
-        keys = _keys(source, "part", "whole") if not source.vouched else ()
-        found = [other for key in keys for other in self._by_key.get(key, ())]
-        distinct = {id(other): other for other in found}
-        return [distinct[key] for key, _ in Counter(map(id, found)).most_common()]
+        keys = self._by_key.keys() & _keys(source, "part", "whole")
+        return [self._sources[i] for i in sorted({i for key in keys for i in self._by_key[key]})]
 
 
-def _keys(source: Source, whole: str, part: str) -> Iterator[tuple[str, str]]:
+def _keys(source: Source, whole: str, part: str) -> list[str]:
     """List a source's keys. One file's whole end must meet some part of another's."""
-    if (trace := source.trace) is not None:
-        for end in trace.ends:
-            yield whole, list(end.digests)[-1]
-            yield from ((part, digest) for digest in end.digests)
-        yield from (("any", key) for keys in [*trace.runs.values(), trace.contents] for key in keys)
+    if (trace := source.trace) is None or source.vouched:
+        return []
+    keys = [whole + list(end.digests)[-1] for end in trace.ends]
+    keys += [part + digest for end in trace.ends for digest in end.digests]
+    return [*keys, *trace.contents, *chain.from_iterable(trace.runs.values())]
 
 
 def _refuse_overlap(old: Source, new: Source, together: bool = False) -> None:
@@ -144,8 +146,8 @@ def _refuse_overlap(old: Source, new: Source, together: bool = False) -> None:
         if ours.bits >= LIKELY_BITS:
             raise _refusal(new.name, old.name, relation, certain=ours.bits >= CERTAIN_BITS)
         if comparable and ours.others != theirs.others:  # such as another date
-            return
-        if same_size or comparable or old.name == new.name:
+            continue
+        if same_size or comparable or old.name == new.name or ours.bits >= LIKELY_BITS / 2:
             doubt = relation
     for length, runs in short.runs.items():
         if len(runs & long.runs.get(length, frozenset())) >= RUNS_IN_COMMON[length]:
@@ -154,8 +156,8 @@ def _refuse_overlap(old: Source, new: Source, together: bool = False) -> None:
         raise _refusal(new.name, old.name, "has, in some order, the rows of")
     if doubt and not together:
         raise _refusal(new.name, old.name, doubt)
-    if doubt and same_size:
-        message = f"{new.name} has the rows of {old.name}, perhaps by chance. Both are counted."
+    if doubt and (same_size or comparable):
+        message = f"{new.name} {doubt} {old.name}, perhaps by chance. Both are counted."
         warnings.warn(message, UserWarning, stacklevel=2)
 
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from conjugacy.streams.columns import Columns
 from conjugacy.streams.identity import MODULUS, ODD, hash_numbers, hash_rows, hash_texts, mix
 from conjugacy.tables import Chunk, normalise
-from conjugacy.tables.cells import as_column, distinct_cells, label_text, spelled_number
+from conjugacy.tables.cells import as_column, distinct_cells, label_text
 from conjugacy.tables.files import SMALL_CELLS
 
 END_ROWS = 1 << 15  # of a longer file, this many at each end are traced
@@ -125,7 +127,8 @@ def excerpt_of(columns: Columns, chunk: Chunk, arrays: Mapping[str, np.ndarray])
         else:
             codes = hash_numbers(values)
             if is_observed:
-                sizes += np.where(values == np.floor(values), np.log2(1 + abs(values)), 6).sum(1)
+                whole = values.dtype.kind != "f" or values == np.floor(values)
+                sizes += np.where(whole, np.frexp(1.0 + abs(values))[1] - 1, 6).sum(1)
         names = headers[name] if not isinstance(headers[name], str) else None
         names = names or [f"{name} {place}" for place in range(values.shape[1])]
         (observed if is_observed else given).extend(
@@ -146,10 +149,12 @@ def _hash_cells(column: object) -> np.ndarray:
     column = as_column(column)
     if column.type.num_fields:  # lists and records cannot be numbered
         return hash_texts(map(str, column.to_pylist()))
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return hash_numbers(np.nan_to_num(column.to_numpy(zero_copy_only=False)))
     cells, codes = distinct_cells(column)
-    texts = (label_text("" if cell is None else cell) for cell in cells)
-    numbers = ((spelled_number(text), text) for text in texts)
-    return hash_texts(text if n is None else f"{float(n):.12g}" for n, text in numbers)[codes]
+    texts = ["0" if cell is None else label_text(cell) for cell in cells]
+    numbers = pd.to_numeric(np.array(texts, object), errors="coerce").astype(float)
+    return np.where(np.isnan(numbers), hash_texts(texts), hash_numbers(numbers))[codes]
 
 
 def trace_of(file: Excerpt) -> Trace:
@@ -202,9 +207,11 @@ def _runs(rows: np.ndarray, values: np.ndarray) -> Iterator[tuple[int, frozenset
         # Short runs of flags repeat by chance in another file, even if they do not in this one.
         if length not in RUNS_IN_COMMON or len(keys) < 4 or variety < {1: 12, 8: 4}.get(length, 2):
             continue
-        chosen = np.argpartition(keys, min(DISTINCT_RUNS, len(keys)) - 1)[:DISTINCT_RUNS]
-        chosen = chosen[np.argsort(keys[chosen])]
-        if np.diff(keys[chosen]).all():
+        # Hashes are uniform, so about twice as many as are needed lie below this.
+        ceiling = min(2 * DISTINCT_RUNS * MODULUS // len(keys), MODULUS - 1)
+        chosen = np.flatnonzero(keys <= np.uint64(ceiling))
+        chosen = chosen[np.argsort(keys[chosen])[:DISTINCT_RUNS]]
+        if len(chosen) == min(len(keys), DISTINCT_RUNS) and np.diff(keys[chosen]).all():
             chosen = chosen[:SAMPLED_RUNS]
             digests = mix(keys[chosen] + totals[chosen + length] - totals[chosen])
             yield length, frozenset(f"{digest >> 24:010x}" for digest in digests.tolist())

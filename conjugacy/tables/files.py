@@ -159,13 +159,12 @@ def _data_rows(sheet: Sheet, size: int, origin: str) -> Iterator[pa.Table]:
         waiting = pa.concat_tables([waiting, rows]) if len(waiting) else rows
         while len(waiting) > size + 2 * layout.MARGIN_ROWS:
             if not done:
-                layout.refuse_total(waiting, 0, origin, 1)
+                layout.refuse_totals(waiting, origin, done, at_end=False)
             yield waiting[:size]
             waiting, done = waiting[size:], done + size
     waiting = layout.without_footer(waiting)
     if len(waiting) > 1:
-        for place in {len(waiting) - 1} if done else {0, len(waiting) - 1}:
-            layout.refuse_total(waiting, place, origin, done + place + 1)
+        layout.refuse_totals(waiting, origin, done, at_end=True)
     for start in range(0, max(len(waiting), 1), size):
         yield waiting[start : start + size]
 

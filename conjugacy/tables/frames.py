@@ -30,6 +30,8 @@ class Reading:
         Why the column can be used in no way, such as an empty cell.
     no_number
         Why the column cannot be used as numbers, if it is text in which some cells are numbers.
+    deceptive
+        Whether pandas would convert that text all the same, as it would 1.200 or nan.
     text
         The cells as they were written, if the column was converted to numbers.
     """
@@ -37,6 +39,7 @@ class Reading:
     header: str
     fault: str | None = None
     no_number: str | None = None
+    deceptive: bool = False
     text: pa.Array | None = field(default=None, repr=False)
 
 
@@ -246,10 +249,9 @@ def _read_column(header: str, chunks: Sequence[Chunk]) -> tuple[Any, Reading]:
         numeric = flags(pc.match_substring_regex(words, NUMERAL))
         missing = flags(pc.is_in(words, pa.array(MISSING, words.type)))
         truths = flags(pc.is_in(words, pa.array(list(TRUTHS), words.type)))
-        # NA is a gap among numbers, but a label among labels: Namibia's, for one.
-        fault = str(error) if numeric.any() and (numeric | missing).all() else None
+        deceptive = bool(numeric.any() and (numeric | missing).all())
         no_number = str(error) if (numeric | truths).any() or _has_digits(words) else None
-        return column.to_pandas(), Reading(header, fault, no_number)
+        return column.to_pandas(), Reading(header, None, no_number, deceptive)
 
 
 def _has_digits(words: pa.Array) -> bool:

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, islice
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from conjugacy.errors import InvalidInputError
 from conjugacy.tables.cells import as_column, as_numbers
 from conjugacy.tables.chunks import normalise, shown
-from conjugacy.tables.numerals import NUMERAL, CellError, flags, is_value
+from conjugacy.tables.numerals import NUMERAL, CellError, is_value
 
 type Row = Sequence[str]
 
@@ -26,6 +27,7 @@ _TOTAL = re.compile(
     r"(:|\s*\(.*\)|\s+(all|general|général)\b.*)?",
     re.IGNORECASE,
 )
+_SUMMING_WORD = re.compile(r"total|gesamt|\b(all|overall|sum|summe)\b", re.IGNORECASE)
 
 
 def extent(row: Row) -> int:
@@ -114,15 +116,18 @@ def without_blank_rows(rows: pa.Table) -> pa.Table:
 def without_footer(rows: pa.Table) -> pa.Table:
     """Drop the notes that end a table, such as "Source: the census"."""
     tail = _cells(rows[-MARGIN_ROWS:])
+    end = len(tail)
+    while end and (
+        extent(tail[end - 1]) == 1 < rows.num_columns or _CREDIT.match(tail[end - 1][0])
+    ):
+        end -= 1
+    # What rows above it do too is data: labels that are sentences, or last cells left empty.
+    is_usual = any(_PROSE.match(row[0]) or extent(row) == 1 < len(row) for row in tail[:end])
     start = len(tail)
-    for place in reversed(range(len(tail))):
+    for place in reversed(range(end, len(tail))):
         row = tail[place]
-        alone = extent(row) == 1 < len(row)
-        if _CREDIT.match(row[0]) and (alone or not any(":" in r[0] for r in tail[:place][:1])):
-            start = place
-        elif not alone:
-            break
-        elif _PROSE.match(row[0]) and start == place + 1:
+        credit = _CREDIT.match(row[0]) and (extent(row) == 1 or not _CREDIT.match(tail[0][0]))
+        if credit or (_PROSE.match(row[0]) and start == place + 1 and end and not is_usual):
             start = place
     return rows[: len(rows) - len(tail) + start]
 
@@ -132,28 +137,39 @@ def _cells(rows: pa.Table) -> list[Row]:
     return list(zip(*columns, strict=True))
 
 
-def refuse_total(rows: pa.Table, place: int, origin: str, number: int) -> None:
-    """Raise if the row at `place`, which is data row `number`, looks like the sum of the others."""
-    [row], sign = _cells(rows[place : place + 1]), ""
-    for cell, column in zip(row, rows.columns, strict=True):
+def refuse_totals(rows: pa.Table, origin: str, first_row: int, at_end: bool) -> None:
+    """Raise if a table's first row, or one of its last, looks like the sum of the others.
+
+    `first_row` counts the file's rows before these, and `at_end` says that there are none after.
+    """
+    count = len(rows)
+    edges = {0} if not first_row else set()
+    edges |= {count - 1} if at_end else set()
+    for place in sorted({*edges, *(range(max(count - 3, 2), count) if at_end else ())}):
+        [row], sign = _cells(rows[place : place + 1]), ""
         # A word that other rows share is a label: Total is also a brand of fuel.
-        if _TOTAL.fullmatch(cell) and pc.sum(pc.equal(column, cell)).as_py() <= 1:
-            sign = f"it is labelled {cell!r}"
-    unlabelled = not row[0] and rows.column(0).null_count == 1
-    if unlabelled and place > 1 and any(_ends_with_its_sum(rows.columns[1:])):
-        sign = "it has no label, and holds the sum of its column"
-    if sign:
-        raise InvalidInputError(
-            f"{origin}, data row {number:,}, looks like a total of the other rows: {sign}. "
-            "Remove it, lest they count twice. If it is an ordinary row, move it among the others."
-        )
+        words = [
+            cell
+            for cell, column in zip(row, rows.columns, strict=True)
+            if _TOTAL.fullmatch(cell) or _SUMMING_WORD.search(cell)
+            if pc.sum(pc.equal(column, cell)).as_py() <= 1
+        ]
+        if place in edges and (totals := list(filter(_TOTAL.fullmatch, words))):
+            sign = f"it is labelled {totals[0]!r}"
+        unlabelled = not row[0] and rows.column(0).null_count == 1
+        suspect = unlabelled or words
+        if suspect and place > 1 and any(_ends_with_its_sum(rows[: place + 1].columns[1:])):
+            sign = sign or "it holds the sum of its column"
+        if sign:
+            raise InvalidInputError(
+                f"{origin}, data row {first_row + place + 1:,}, looks like a total of the other "
+                f"rows: {sign}. Remove it, lest they count twice. If it is an ordinary row, move "
+                "it among the others."
+            )
 
 
-def _ends_with_its_sum(columns: Iterable[pa.ChunkedArray]) -> Iterable[bool]:
+def _ends_with_its_sum(columns: Iterable[pa.ChunkedArray]) -> Iterator[bool]:
     for column in map(as_column, columns):
-        if flags(pc.match_substring_regex(column, NUMERAL)).all():
-            try:
-                values = as_numbers(column)
-            except CellError:
-                continue
+        with suppress(CellError):
+            values = as_numbers(column)
             yield bool(np.count_nonzero(values) > 2 and np.isclose(values[:-1].sum(), values[-1]))

@@ -176,11 +176,12 @@ ADD = "summarize --data day.csv --out s --add"
         ["yes", "no", "maybe"],
         ["NO", "SE", "NA"],
         ["0%", "25%", "none"],
+        ["101", "NA", '"1,200"'],
     ],
 )
 def test_labels_are_text_in_one_file_and_over_several_days(labels, shops):
     rows = [f"{label},{count}" for label, count in zip(labels, [0, 2, 4], strict=True)]
-    expected = pytest.approx(dict(zip(labels, [1, 2, 3], strict=True)))
+    expected = pytest.approx({label.strip('"'): mean for mean, label in enumerate(labels, 1)})
     assert rates(shops("posterior --data day.csv --json", rows)) == expected
     for row in rows:
         assert (outcome := shops(ADD, [row])).code == 0, outcome.err

@@ -77,6 +77,7 @@ def test_one_column(write, text):
         ("y\n2,5\n3,5\n", "decimal comma"),
         ("1.5,2\n3,4\n", "has no header"),
         ("x,y\na,1\nb,2\nTotal,3\n", "data row 3, looks like a total"),
+        ("x,y\na,1\nb,2\nAll shops,3\nMean,1.5\n", "data row 3, looks like a total"),
         ("x,y\nGrand total,3\na,1\nb,2\n", "data row 1, looks like a total"),
         ("x,y\na,1\nb,2\n,3\nSource: us\n", "data row 3, looks like a total"),
         ('y,x\n1,"a\n2,b\n3,c\n', "line 2, has a quote that is not closed"),
@@ -150,6 +151,7 @@ def test_short_rows_keep_their_places_in_a_long_file(write):
 def test_a_label_that_reads_like_a_total_or_a_note_is_kept(write):
     assert len(read_frame(write("brand,y\nTotal,1\nShell,2\nTotal,3\n"))) == 3
     assert len(read_frame(write("channel,y\nsource: web,1\nsource: mail,2\n"))) == 2
+    assert len(read_frame(write("y,note\nfine\ngood,late\nnot good at all\n"))) == 3
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig", "UTF8"])
