@@ -82,7 +82,8 @@ def find_header_row(top: Sequence[Row], wanted: Collection[str], origin: str) ->
         named = count_named(row, wanted)
         if named or not fits:
             return named, fits
-        return 0, True, not valued[index], before_values, set_apart, extent(row) == width
+        widest = all(extent(rows[below]) <= extent(row) for below in places[index:])
+        return 0, True, not valued[index], before_values, set_apart, widest
 
     header = rows[place := places[max(range(end + 1), key=merit)]]
     if not count_named(header, wanted) and any(re.match(NUMERAL, cell) for cell in header):
