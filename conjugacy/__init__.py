@@ -27,6 +27,8 @@ _HOMES = {
     "GaussianMixture": "mixtures.estimator",
     "posterior": "inference.exact",
     "bayes_factor": "inference.bayes_factor",
+    "compare_arms": "inference.arms",
+    "compute_log_likelihood": "inference.log_likelihood",
     "sample": "inference.sampling",
     "memberships": "inference.mixture_rows",
     "predictive_logpdf": "inference.mixture_rows",

@@ -42,10 +42,14 @@ def _evidence(result: Any, which: str) -> _Evidence:
         raise InvalidInputError(
             f"The {which} argument must come from cj.posterior or cj.sample, not be {type(result)}."
         )
-    if (log := result["posterior"].attrs.get("log_evidence")) is None:
+    attrs = result["posterior"].attrs
+    if (log := attrs.get("log_evidence")) is None:
+        reason = attrs.get("evidence_reason", "they did not come from cj.sample")
+        raise InvalidInputError(f"The {which} draws have no log_evidence: {reason}.")
+    if "not_converged" in attrs:
         raise InvalidInputError(
-            f"The {which} draws have no log_evidence: they came from PyMC's samplers, or the "
-            "prior's mass is not known to be 1."
+            f"The {which} draws have not converged, so their evidence is in doubt: "
+            f"{attrs['not_converged']}."
         )
     if "observed_data" not in result.children:
         return _Evidence(float(log), None, set())

@@ -1,6 +1,7 @@
 """`posterior`: the closed form, where the whole model has one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -16,24 +17,53 @@ from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.links import Links
+from conjugacy.graph.model import RAGGED, RANDOM
 from conjugacy.graph.pickling import Recipe, recipe
 from conjugacy.graph.remainder import Remainder
+from conjugacy.inference.bambi import is_bambi, warn_if_centred
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
-from conjugacy.inference.summary import printed_table, summary_frame
+from conjugacy.inference.summary import (
+    SHOWN_VARIABLES,
+    Drawn,
+    Marginal,
+    has_quantiles,
+    printed_table,
+    summary_frame,
+)
 from conjugacy.model.plan import Plan, make_plan
 from conjugacy.numerics.resources import require_memory
-from conjugacy.routes.trees import Labels, build_tree, collect, require_counts, stored_names
+from conjugacy.routes.trees import (
+    Labels,
+    build_tree,
+    collect,
+    require_counts,
+    require_room,
+    stored_names,
+)
 
 if TYPE_CHECKING:  # these load on first use, to keep the first posterior quick
+    from matplotlib.figure import Figure
+
     from conjugacy.inference.loo import ExactLOO
     from conjugacy.predictives.link_laws import LinkLaws
+
+MAX_DETERMINISTIC = 1000  # elements of one that is summarised without being named
+PLOTTED_VARIABLES = 12
+SUMMARY_DRAWS, MIN_DRAWS = 40_000, 400
+DRAWN_VALUES = 20_000_000  # about a second of drawing
 
 
 class Posterior(Mapping[str, Law]):
     """The exact posterior, as `posterior` returns it: a mapping from names to marginal laws.
 
     It is a snapshot, which later changes to the model's data do not alter. It can be pickled.
+
+    Attributes
+    ----------
+    unnamed : dict
+        The free variables with no data below them that have no named law, and why. They are not
+        keys of the mapping, but `sample`, `summary` and `plot` include them.
 
     Examples
     --------
@@ -55,8 +85,17 @@ class Posterior(Mapping[str, Law]):
         self.collapsed = Collapsed(structure, plan, inputs.data, statistics or inputs.statistics)
         self._nowhere = Points(inputs.data, {})
         self._laws = {n: block.law(self._nowhere) for n, block in self.collapsed.blocks.items()}
+        self.unnamed: dict[str, str] = {}
         for name in plan.forward:
-            self._laws[name] = self._predict(name)
+            try:
+                self._laws[name] = self._predict(name)
+            except NotConjugateError as error:
+                self.unnamed[name] = str(error)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """The model's dimensions and their labels."""
+        return Labels.of(self.inputs.data, with_rows=False)
 
     def __reduce__(self) -> Recipe:
         model = self.inputs.data.graph.model
@@ -70,18 +109,19 @@ class Posterior(Mapping[str, Law]):
     def _links(self) -> "LinkLaws":
         from conjugacy.predictives.link_laws import LinkLaws
 
-        return LinkLaws(self.collapsed, self._laws, self.__getitem__)
+        return LinkLaws(self.collapsed, self._laws, self._law)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.structure.variables)
+        return (name for name in self.structure.variables if name not in self.unnamed)
 
     def __len__(self) -> int:
-        return len(self.structure.variables)
+        return len(self.structure.variables) - len(self.unnamed)
 
     def __contains__(self, name: object) -> bool:
-        return getattr(name, "name", name) in self.structure.variables
+        key = getattr(name, "name", name)
+        return key in self.structure.variables and key not in self.unnamed
 
     def __getitem__(self, name: Any) -> Law:
         """A free variable's marginal, or a Deterministic's where it has a named one.
@@ -89,6 +129,12 @@ class Posterior(Mapping[str, Law]):
         Those of Gaussian variables and Deterministics are elementwise: see `covariance`.
         """
         name = getattr(name, "name", name)
+        law = self._law(name)
+        return law.with_labels(*self.labels.axes(name, law.shape))
+
+    def _law(self, name: str) -> Law:
+        if name in self.unnamed:
+            raise NotConjugateError(f"{self.unnamed[name]} Posterior.sample draws it.")
         if name not in self._laws:
             if self.collapsed.scaled is not None and name in self.plan.gaussian:
                 self._laws[name] = self.collapsed.scaled.marginal(name, self._laws)
@@ -136,7 +182,9 @@ class Posterior(Mapping[str, Law]):
         """
         from conjugacy.inference.predictive import likelihood_named
 
-        return self._predict(likelihood_named(self.inputs.data.graph.observed, name, "name"), data)
+        name = likelihood_named(self.inputs.data.graph.observed, name, "name")
+        law = self._predict(name, data)
+        return law.with_labels(*self.labels.axes(name, law.shape)) if data is None else law
 
     def loo(self, var_name: Any = None) -> "ExactLOO":
         """Compute each row's exact predictive density given all the other rows.
@@ -233,15 +281,18 @@ class Posterior(Mapping[str, Law]):
         """
         require_counts(draws, chains)
         data = self.inputs.data
-        arrays = collect(
-            data,
-            lambda index, rng: self.collapsed.draw({}, len(index), rng),
-            stored_names(data, var_names),
-            (chains, draws),
-            np.random.default_rng(random_seed),
-        )
+        arrays = self._draw(stored_names(data, var_names), (chains, draws), random_seed)
         labels = Labels.of(data, with_rows=not self.inputs.statistics)
-        return build_tree(labels, arrays, {}, method="closed form")
+        evidence: dict[str, Any] = {"log_evidence": self.log_evidence, "log_evidence_error": 0.0}
+        if self.log_evidence is None:
+            evidence = {"evidence_reason": self.evidence_reason}
+        return build_tree(labels, arrays, {}, method="closed form", **evidence)
+
+    def _draw(self, stored: Any, shape: tuple[int, int], seed: Any) -> dict[str, np.ndarray]:
+        def drawer(index: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            return self.collapsed.draw({}, len(index), rng)
+
+        return collect(self.inputs.data, drawer, stored, shape, np.random.default_rng(seed))
 
     def update(self, data: Any) -> "Posterior":
         """Give the posterior after more rows. This one is left as it is.
@@ -266,14 +317,104 @@ class Posterior(Mapping[str, Law]):
         """
         return Posterior(self.structure, self.plan, extend(self.inputs, self.structure, data))
 
-    def summary(self, prob: float = 0.94, var_names: Any = None) -> pd.DataFrame:
-        """A row an element: mean, sd and the equal-tailed interval of mass `prob`."""
-        names = [var_names] if isinstance(var_names, str) else var_names or self
-        laws = {getattr(name, "name", name): self[name] for name in names}
-        return summary_frame(laws, Labels.of(self.inputs.data, with_rows=False), prob)
+    def drawn(self, names: Sequence[str], most: int, seed: Any) -> dict[str, Drawn]:
+        """Joint draws of the named variables: `most` of them, or fewer in a large model."""
+        data = self.inputs.data
+        stored = stored_names(data, names)
+        shapes = [*map(data.shape, data.graph.free), *require_room(data, stored, 1).values()]
+        count = int(np.clip(DRAWN_VALUES // max(sum(map(prod, shapes)), 1), MIN_DRAWS, most))
+        arrays = self._draw(stored, (1, count), seed)
+        return {name: Drawn(arrays[name][0]) for name in names}
+
+    def _default_names(self) -> list[str]:
+        data = self.inputs.data
+        graph = data.graph
+        return [*graph.free] + [
+            name
+            for name, variable in graph.deterministics.items()
+            if graph.dependencies(variable).isdisjoint({RANDOM, RAGGED})
+            and data.evaluate(variable, data.probe).size <= MAX_DETERMINISTIC
+        ]
+
+    def _marginals(self, var_names: Any, seed: Any = 0) -> dict[str, Marginal]:
+        """Each variable's law, or draws where it has none."""
+        asked = [var_names] if isinstance(var_names, str) else var_names or self._default_names()
+        names, laws = [getattr(name, "name", name) for name in asked], {}
+        for name in names:
+            with suppress(NotConjugateError):
+                laws[name] = self[name]
+        rest = [name for name in names if name not in laws]
+        found: dict[str, Marginal] = {
+            **laws,
+            **(self.drawn(rest, SUMMARY_DRAWS, seed) if rest else {}),
+        }
+        return {name: found[name] for name in names}
+
+    def summary(
+        self, prob: float = 0.94, var_names: Any = None, *, kind: str = "eti", random_seed: Any = 0
+    ) -> pd.DataFrame:
+        """Tabulate the mean, standard deviation and an interval of each element.
+
+        Parameters
+        ----------
+        prob : float
+            The mass of the intervals.
+        var_names : str or list of str, optional
+            By default, the free variables and each Deterministic of up to 1,000 elements.
+        kind : {"eti", "hdi"}
+            Equal-tailed or highest-density intervals.
+        random_seed : int or numpy.random.Generator
+            For the draws that stand in where a variable has no named law.
+
+        Returns
+        -------
+        pandas.DataFrame
+            If some rows are from draws, the column `mcse` has the standard error of each mean,
+            which is 0 in the exact rows.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+        >>> cj.posterior(model).summary(0.9).round(2)
+              mean    sd    5%   95%
+        rate   3.5  0.94  2.12  5.17
+        """
+        return summary_frame(self._marginals(var_names, random_seed), self.labels, prob, kind)
+
+    def plot(self, var_names: Any = None, prob: float = 0.94) -> "Figure":
+        """Draw each variable's density, or its elements' intervals if it has more than six.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            By default, the first twelve variables of `summary`.
+        prob : float
+            The mass of the equal-tailed intervals.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It is not held by pyplot: save it, or make it the last expression of a notebook's cell.
+
+        Examples
+        --------
+        >>> with pm.Model() as model:
+        ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5, 4])
+        >>> cj.posterior(model).plot().axes[0].get_title()
+        'rate'
+        """
+        from conjugacy.inference.plots import plot_marginals
+
+        marginals = self._marginals(var_names or self._default_names()[:PLOTTED_VARIABLES])
+        lacking = [name for name, law in marginals.items() if not has_quantiles(law)]
+        marginals |= self.drawn(lacking, SUMMARY_DRAWS, 0) if lacking else {}
+        return plot_marginals(marginals, self.labels, prob)
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
-        return printed_table(self, Labels.of(self.inputs.data, with_rows=False))
+        names = list(self.structure.variables)
+        shown = self._marginals(names[:SHOWN_VARIABLES]) if names else {}
+        return printed_table(shown, self.labels, len(names))
 
     def _caption(self) -> str:
         if self.log_evidence is None:
@@ -314,7 +455,12 @@ def posterior(model: Any = None, *, data: Any = None) -> Posterior:
     >>> cj.posterior(model)["p"]
     Beta(alpha=15, beta=7)
     """
-    return _solve(bind(model, data))
+    if is_bambi(model):
+        raise InvalidInputError("posterior takes a PyMC model. For a Bambi model, use cj.sample.")
+    inputs = bind(model, data)
+    post = _solve(inputs)
+    warn_if_centred(inputs.data.graph.model)
+    return post
 
 
 def _solve(inputs: Inputs, statistics: Mapping[str, FactorStatistics] | None = None) -> Posterior:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from conjugacy.errors import NotConjugateError
 from conjugacy.families import Law
+from conjugacy.inference.bambi import inner_model
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import bind
@@ -64,7 +65,7 @@ def explain(
 
     Parameters
     ----------
-    model : pm.Model, optional
+    model : pm.Model or bambi.Model, optional
         By default, the model of the enclosing `with` block.
     data, integrate : optional
         As in `sample`.
@@ -82,7 +83,7 @@ def explain(
     >>> cj.explain(model)["rate"].why
     'Gamma(alpha=14, beta=4)'
     """
-    inputs = bind(model, data)
+    inputs = bind(inner_model(model, data), data)
     chosen = [integrate] if isinstance(integrate, str) else integrate
     decision = decide(inputs.data, inputs.statistics, chosen)
     route, problem = decision.routes[0], decision.problem
@@ -93,7 +94,9 @@ def explain(
     elif problem is not None and isinstance(route, ClosedFormRoute):
         try:
             exact = Posterior(problem.structure, problem.plan, inputs)
-            notes = {name: ("closed form", _brief(exact[name])) for name in exact}
+            notes |= {name: ("closed form", _brief(exact[name])) for name in exact}
+            if exact.unnamed:
+                headline = "Drawn exactly, though not every marginal has a name."
         except NotConjugateError as error:
             headline = f"Drawn exactly, though not every marginal has a name: {error}"
     rows = tuple(

@@ -16,6 +16,7 @@ from pymc.util import get_random_generator
 
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.dimensions import with_storable_dims
+from conjugacy.inference import bambi
 from conjugacy.inference.inputs import bind
 from conjugacy.numerics.resources import available_cores, one_blas_thread
 from conjugacy.routes.choice import Decision, decide
@@ -62,8 +63,9 @@ def sample(
         Points from which the search for modes also starts, in any form that PyMC takes.
     idata_kwargs : dict, optional
         `coords`, `dims`, `include_transformed`, `log_likelihood` and `log_prior` are read.
-    model : pm.Model, optional
-        By default, the model of the enclosing `with` block.
+    model : pm.Model or bambi.Model, optional
+        By default, the model of the enclosing `with` block. A Bambi model's draws are in the form
+        that its `fit` returns, whose `omit_offsets` and `include_response_params` are taken too.
     data : optional
         Rows in place of the model's own: anything that `summarize` takes or returns.
     integrate : collection of str, optional
@@ -75,7 +77,8 @@ def sample(
     -------
     xarray.DataTree
         Laid out as PyMC's. `posterior.attrs` has the `method`; the `log_evidence` and its
-        `log_evidence_error`, where they are known; and `not_converged`, if the draws are in doubt.
+        `log_evidence_error`, or else the `evidence_reason` why there is none; and `not_converged`,
+        if the draws are in doubt.
 
     Examples
     --------
@@ -86,46 +89,68 @@ def sample(
     >>> idata["posterior"].attrs["method"]
     'closed form'
     """
-    started, model = time.perf_counter(), pm.modelcontext(model)
-    if data is None:  # PyMC's samplers may run, and would fail only as they stored the draws
-        model = with_storable_dims(model)
     arguments = {"draws": draws, "chains": chains, "cores": cores, "random_seed": random_seed}
     arguments |= {"progressbar": progressbar, "quiet": quiet, "var_names": var_names}
     arguments |= {"initvals": initvals, "idata_kwargs": idata_kwargs, **kwargs}
     arguments["compute_convergence_checks"] = compute_convergence_checks
+    if bambi.is_bambi(model):
+        return bambi.fit(model, _sample, data=data, integrate=integrate, **arguments)
+    model = pm.modelcontext(model)
+    bambi.warn_if_centred(model)
+    return _sample(model, data, integrate, **arguments)
 
-    asked = [name for name in _ASK_FOR_PYMC if kwargs.get(name) is not None]
-    asked += [] if kwargs.get("return_inferencedata", True) else ["return_inferencedata"]
+
+def _sample(model: Any, data: Any, integrate: Any, **arguments: Any) -> xr.DataTree:
+    started = time.perf_counter()
+    if data is None:  # PyMC's samplers may run, and would fail only as they stored the draws
+        model = with_storable_dims(model)
+    asked = [name for name in _ASK_FOR_PYMC if arguments.get(name) is not None]
+    asked += [] if arguments.get("return_inferencedata", True) else ["return_inferencedata"]
     if asked or not model.free_RVs:
         reason = f"{asked[0]}= was given" if asked else "it has no free variables"
         if data is not None:
             raise NotConjugateError(f"pm.sample takes no data=, and {reason}. Use pm.set_data.")
-        return sample_whole(model, arguments, reason)
-    if unexpected := kwargs.keys() - _ARGUMENTS:
+        return _without_evidence(sample_whole(model, arguments, reason), None)
+    if unexpected := arguments.keys() - _ARGUMENTS:
         raise TypeError(f"sample() got unexpected arguments: {', '.join(sorted(unexpected))}.")
-    cores = cores or min(4, available_cores())
+    draws, chains, quiet = arguments["draws"], arguments["chains"], arguments["quiet"]
+    cores = arguments["cores"] or min(4, available_cores())
     chains = max(2, cores) if chains is None else chains
     require_counts(draws, chains)
     request = Request(
         draws,
         chains,
         cores,
-        _generator(random_seed),
-        _starting_points(initvals, model),
-        bool(progressbar) and not quiet,
+        _generator(arguments["random_seed"]),
+        _starting_points(arguments["initvals"], model),
+        bool(arguments["progressbar"]) and not quiet,
         quiet,
-        var_names,
-        idata_kwargs or {},
-        compute_convergence_checks,
+        arguments["var_names"],
+        arguments["idata_kwargs"] or {},
+        arguments["compute_convergence_checks"],
         arguments,
     )
     inputs = bind(model, data)
     integrate = [integrate] if isinstance(integrate, str) else integrate
-    tree = _follow(decide(inputs.data, inputs.statistics, integrate), request)
-    if tree["posterior"].attrs["method"] != WholeModelRoute.method:
-        for group in ("posterior", "sample_stats"):
-            tree[group].attrs["sampling_time"] = time.perf_counter() - started
+    decision = decide(inputs.data, inputs.statistics, integrate)
+    tree = _follow(decision, request)
+    if tree["posterior"].attrs["method"] == WholeModelRoute.method:
+        problem = decision.problem
+        return _without_evidence(tree, problem.whole.unnormalised if problem else None)
+    for group in ("posterior", "sample_stats"):
+        tree[group].attrs["sampling_time"] = time.perf_counter() - started
     return tree
+
+
+def _without_evidence(result: Any, reason: str | None) -> Any:
+    """Give the result of `pm.sample` what every result of `sample` has."""
+    if isinstance(result, xr.DataTree) and "posterior" in result.children:
+        posterior, stats = result["posterior"], result.children.get("sample_stats")
+        posterior.attrs["evidence_reason"] = reason or "PyMC's samplers do not estimate it"
+        if stats is not None and "diverging" not in stats:  # no variable went to NUTS
+            shape = posterior.sizes["chain"], posterior.sizes["draw"]
+            stats["diverging"] = xr.Variable(("chain", "draw"), np.zeros(shape, bool))
+    return result
 
 
 def _generator(seed: Any) -> np.random.Generator:

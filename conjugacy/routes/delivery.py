@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import pymc as pm
 import xarray as xr
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.log import log
 from conjugacy.routes.interface import Request, Route
+from conjugacy.routes.pointwise import chosen_names, log_densities
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
 from conjugacy.routes.runs import Run, convergence_problem, warn_not_converged
@@ -42,20 +42,35 @@ def deliver(route: Route, problem: Problem, request: Request, run: Run) -> xr.Da
     stats = {name: values[:, :kept] for name, values in run.stats.items()}
     attrs = {"tuning_steps": 0, **run.attrs, "method": route.method}
     attrs |= {"not_converged": trouble} if trouble else {}
+    if "log_evidence" not in attrs:
+        attrs["evidence_reason"] = _why_no_evidence(problem, route, run)
     tree = build_tree(labels, arrays, stats, **attrs)
-    _add_log_densities(tree, problem, request)
+    _add_log_densities(tree, problem, request, labels)
     return tree
 
 
-def _add_log_densities(tree: xr.DataTree, problem: Problem, request: Request) -> None:
-    model = problem.data.graph.model
-    wanted = {"log_likelihood": pm.compute_log_likelihood, "log_prior": pm.stats.compute_log_prior}
-    for group, compute in wanted.items():
-        if names := request.idata_kwargs.get(group):
-            if problem.statistics or problem.data.replaced:
-                raise InvalidInputError(f"{group} needs the rows in the model: use pm.set_data.")
-            if absent := [v.name for v in model.free_RVs if v.name not in tree["posterior"]]:
-                raise InvalidInputError(f"{group} needs {absent} too: add them to var_names.")
-            compute(
-                tree, var_names=None if names is True else names, model=model, progressbar=False
-            )
+def _why_no_evidence(problem: Problem, route: Route, run: Run) -> str:
+    if problem.whole.unnormalised is not None:
+        return problem.whole.unnormalised
+    if run.problem:
+        return f"the run has not converged: {run.problem}"
+    if run.moved is None and "diverging" in run.stats:
+        return "PyMC's samplers do not estimate it"
+    return f"the {route.method} method explored this posterior by moves that do not estimate it"
+
+
+def _add_log_densities(
+    tree: xr.DataTree, problem: Problem, request: Request, labels: Labels
+) -> None:
+    graph = problem.data.graph
+    groups = {"log_likelihood": (graph.observed, "observed"), "log_prior": (graph.free, "free")}
+    for group, (available, kind) in groups.items():
+        if asked := request.idata_kwargs.get(group):
+            names = chosen_names(asked, available, kind)
+            if gone := [name for name in names if name in problem.statistics]:
+                raise InvalidInputError(
+                    f"{group} needs the rows of {gone}, and only their statistics were kept. Give "
+                    "the rows as arrays, or use pm.set_data."
+                )
+            posterior = tree["posterior"]
+            tree[group] = log_densities(posterior, problem.data, names, labels, request.cores)

@@ -14,8 +14,11 @@ PATIENCE = 1.0  # seconds
 def progress_bar(
     description: str, total: int | None, shown: bool
 ) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar."""
-    bar = Progress(console=Console(stderr=True), transient=True, disable=not shown)
+    """Yield a function that advances the bar by a count. Any thread may call it."""
+    if not shown:
+        yield lambda count: None
+        return
+    bar = Progress(console=Console(stderr=True), transient=True)
     task, started = bar.add_task(description, total=total), time.monotonic()
 
     def advance(count: int) -> None:

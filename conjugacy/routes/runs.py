@@ -8,6 +8,7 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType, log_warnings
 
 from conjugacy.graph.binding import Binding
+from conjugacy.numerics.diagnostics import rhat_and_ess
 from conjugacy.routes.trees import Drawer
 
 MIN_DRAWS = 100  # a chain, both to judge convergence and as effective draws
@@ -49,11 +50,9 @@ def convergence_problem(moved: np.ndarray) -> str:
     chains, draws, _ = moved.shape
     if draws < MIN_DRAWS:
         return ""
-    from arviz_stats.base import array_stats
-
-    problems = []
-    if chains > 1 and (rhat := array_stats.rhat(moved, chain_axis=0, draw_axis=1).max()) > MAX_RHAT:
+    problems, (rhats, sizes) = [], rhat_and_ess(moved)
+    if chains > 1 and (rhat := rhats.max()) > MAX_RHAT:
         problems.append(f"R-hat is {rhat:.3f}, over {MAX_RHAT}: the chains disagree")
-    if (ess := array_stats.ess(moved, chain_axis=0, draw_axis=1).min()) < MIN_DRAWS * chains:
+    if (ess := sizes.min()) < MIN_DRAWS * chains:
         problems.append(f"the effective sample size is {ess:.0f}, under {MIN_DRAWS} a chain")
     return f"{'; '.join(problems)}. Draw more" if problems else ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from math import prod
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-import conjugacy
+from conjugacy import __version__
 from conjugacy.algebra.expressions import Points
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
@@ -33,6 +34,7 @@ class Labels:
 
     @classmethod
     def of(cls, data: Binding, with_rows: bool = True) -> "Labels":
+        """The labels of a model. Those of a dimension whose rows were replaced are left out."""
         graph = data.graph
         coords, dims = graph.coords, graph.dims
         stale = {
@@ -52,44 +54,58 @@ class Labels:
                 labels.constant[name] = values.astype(kind)
         return labels
 
+    def axes(self, name: str, shape: Sequence[int]) -> tuple[list[str], dict[str, Any]]:
+        """The name of each axis of a variable, and the labels of those axes that have some."""
+        dims, coords = [], {}
+        for axis, (dim, length) in enumerate(zip_longest(self.dims.get(name, ()), shape)):
+            if length is None:  # a pointwise density lacks the axes of an event
+                break
+            labels = self.coords.get(dim)
+            if not dim or (labels is not None and len(labels) != length):
+                dim = f"{name}_dim_{axis}"
+            elif labels is not None:
+                coords[dim] = labels
+            dims.append(dim)
+        return dims, coords
+
     def dataset(
         self, arrays: Mapping[str, np.ndarray], sample_dims: Sequence[str], **attrs: Any
     ) -> xr.Dataset:
-        """As ArviZ lays it out. Built in one step, and unlabelled axes take no memory."""
+        """A group as ArviZ lays it out. Axes without labels are numbered, which takes no memory."""
         from arviz_base import make_attrs, rcParams
 
         variables, origin = {}, rcParams["data.index_origin"]
         coords: dict[str, Any] = {}
         for name, array in arrays.items():
-            named = [*sample_dims, *self.dims.get(name, ()), *[""] * array.ndim][: array.ndim]
-            for axis, (dim, length) in enumerate(zip(named, array.shape, strict=True)):
-                labels = coords.get(dim, self.coords.get(dim))
-                if not dim or (labels is not None and len(labels) != length):
-                    named[axis] = dim = f"{name}_dim_{axis - len(sample_dims)}"
-                    labels = None
-                coords[dim] = pd.RangeIndex(origin, origin + length) if labels is None else labels
-            variables[name] = (named, array)
+            dims = [*sample_dims, *self.axes(name, array.shape[len(sample_dims) :])[0]]
+            for axis, (dim, length) in enumerate(zip(dims, array.shape, strict=True)):
+                if dim in coords and len(coords[dim]) != length:
+                    dims[axis] = dim = f"{name}_dim_{axis - len(sample_dims)}"
+                labels = self.coords.get(dim)
+                fits = labels is not None and len(labels) == length
+                coords[dim] = labels if fits else pd.RangeIndex(origin, origin + length)
+            variables[name] = (dims, array)
         renamed: dict[str, str] = {}
         for dim in dict.fromkeys([*self.coords, *coords]):
             renamed[dim] = storable(dim, {*self.coords, *self.dims, *arrays, *renamed.values()})
         coords = {renamed[dim]: labels for dim, labels in coords.items()}
         variables = {n: ([renamed[d] for d in dims], a) for n, (dims, a) in variables.items()}
-        attrs = make_attrs(attrs=attrs, inference_library=conjugacy) | {
-            "sample_dims": list(sample_dims)
-        }
+        # Given the module, ArviZ would look its version up on disk for every group.
+        library = {"inference_library": "conjugacy", "inference_library_version": __version__}
+        attrs = make_attrs(library | attrs) | {"sample_dims": list(sample_dims)}
         return xr.Dataset(variables, coords, attrs)
 
-    def elements(self, name: str, shape: tuple[int, ...]) -> list[str]:
-        """Such as theta[north], in C order."""
-        dims = [*self.dims.get(name, ()), *[""] * len(shape)]
-        axes = [
-            labels if len(labels := self.coords.get(dim, ())) == length else range(length)
-            for dim, length in zip(dims, shape, strict=False)
-        ]
-        inside = (
-            ", ".join(str(a[i]) for a, i in zip(axes, at, strict=True)) for at in np.ndindex(shape)
-        )
-        return [f"{name}[{text}]" if shape else name for text in inside]
+    def elements(
+        self, name: str, shape: tuple[int, ...], positions: Sequence[int] | None = None
+    ) -> list[str]:
+        """Names such as theta[north], at flat positions in C order; by default at all of them."""
+        if not shape:
+            return [name]
+        dims, coords = self.axes(name, shape)
+        flat = np.arange(prod(shape)) if positions is None else np.asarray(positions, int)
+        places = zip(dims, np.unravel_index(flat, shape), strict=True)
+        axes = [[coords[d][i] for i in at] if d in coords else at.tolist() for d, at in places]
+        return [f"{name}[{', '.join(map(str, labels))}]" for labels in zip(*axes, strict=True)]
 
 
 def stored_names(
@@ -113,6 +129,7 @@ def stored_names(
 
 
 def require_counts(draws: Any, chains: Any) -> None:
+    """Refuse numbers of draws and of chains that are not positive integers."""
     if not all(isinstance(count, int | np.integer) and count > 0 for count in (draws, chains)):
         raise InvalidInputError(
             f"draws and chains must be positive integers, not {draws} and {chains}."
@@ -143,9 +160,10 @@ def collect(
     cores: int | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> dict[str, np.ndarray]:
-    """Arrays (chains, draws, ...), filled in chunks that do not depend on `cores`.
+    """Evaluate the stored variables at every draw, as arrays (chains, draws, ...).
 
-    After Ctrl-C they hold the draws so far.
+    The work goes in chunks that do not depend on `cores`. After Ctrl-C the arrays hold the draws
+    so far.
     """
     chains, draws = shape
     shapes = require_room(data, stored, chains * draws)
@@ -184,6 +202,10 @@ def build_tree(
     sample_stats: Mapping[str, np.ndarray],
     **attrs: Any,
 ) -> xr.DataTree:
+    """Label the draws and the model's data. A sampler with no trajectories has no divergences."""
+    drawn = next(iter([*posterior.values(), *sample_stats.values()]), None)
+    if drawn is not None:
+        sample_stats = {"diverging": np.zeros(drawn.shape[:2], bool), **sample_stats}
     groups = {
         "posterior": labels.dataset(posterior, ("chain", "draw"), **attrs),
         "sample_stats": labels.dataset(sample_stats, ("chain", "draw"), **attrs),

@@ -56,3 +56,24 @@ def test_missing_evidence_is_refused():
         cj.bayes_factor(proper, flat)
     with pytest.raises(cj.InvalidInputError, match="no log_evidence"):
         cj.bayes_factor(flat.sample(5), proper)
+
+
+def test_draws_without_evidence_say_why():
+    def draws(prior, **options):
+        with pm.Model():
+            pm.Normal("y", pm.Normal("mu"), prior(), observed=[1.0, 2.5, 0.3, 4.0])
+            return cj.sample(20, quiet=True, **options)
+
+    def proper():
+        return pm.HalfNormal("s")
+
+    by_pymc = {"integrate": [], "tune": 5, "chains": 1, "backend": "FAST_COMPILE"}
+    known, doubtful = draws(proper), draws(proper)
+    doubtful["posterior"].attrs["not_converged"] = "the chains disagree"
+    for tree, reason in [
+        (draws(lambda: pm.HalfFlat("s")), "the HalfFlat prior of 's' is improper"),
+        (draws(proper, **by_pymc), "PyMC's samplers do not estimate it"),
+        (doubtful, "the chains disagree"),
+    ]:
+        with pytest.raises(cj.InvalidInputError, match=f"second draws.*{reason}"):
+            cj.bayes_factor(known, tree)

@@ -45,7 +45,7 @@ def test_the_tree_is_laid_out_as_pymcs_and_works_downstream():
     for group in ("observed_data", "constant_data"):
         xr.testing.assert_equal(ours[group].dataset, theirs[group].dataset)
     xr.testing.assert_equal(ours["posterior"].dataset * 0, theirs["posterior"].dataset * 0)
-    assert not {"energy", "diverging"} & set(ours["sample_stats"])
+    assert "energy" not in ours["sample_stats"] and not ours["sample_stats"]["diverging"].any()
     assert "effect[c]" in az.summary(ours).index
     pm.compute_log_likelihood(ours, model=model, progressbar=False)
     assert np.isfinite(az.loo(ours).elpd)
