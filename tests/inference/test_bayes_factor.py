@@ -62,12 +62,12 @@ def test_draws_without_evidence_say_why():
     def draws(prior, **options):
         with pm.Model():
             pm.Normal("y", pm.Normal("mu"), prior(), observed=[1.0, 2.5, 0.3, 4.0])
-            return cj.sample(20, quiet=True, **options)
+            return cj.sample(quiet=True, random_seed=1, **options)
 
     def proper():
         return pm.HalfNormal("s")
 
-    by_pymc = {"integrate": [], "tune": 5, "chains": 1, "backend": "FAST_COMPILE"}
+    by_pymc = {"integrate": [], "draws": 5, "tune": 5, "chains": 1, "backend": "FAST_COMPILE"}
     known, doubtful = draws(proper), draws(proper)
     doubtful["posterior"].attrs["not_converged"] = "the chains disagree"
     for tree, reason in [

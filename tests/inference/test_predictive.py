@@ -168,7 +168,7 @@ def test_a_variable_with_no_law_is_refused():
     with pm.Model():
         pm.Normal("x", 0, pm.HalfCauchy("s", 1))
         with pytest.raises(cj.NotConjugateError, match="'x' has no law"):
-            cj.posterior()
+            cj.posterior()["x"]
 
 
 def test_deterministics():
