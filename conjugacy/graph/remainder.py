@@ -1,12 +1,14 @@
 """PyMC's own log densities and transforms, for the variables that are not integrated out."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 from typing import cast
 
 import numpy as np
 from pymc.distributions.transforms import CholeskyCovPacked
+from pymc.distributions.truncated import TruncatedRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
@@ -197,9 +199,11 @@ class Remainder:
             for name in [
                 rv.name for rv in _with_ancestors(graph, self.names) if rv.name in graph.free
             ]:
-                try:
-                    drawn = data.draw_forward(name, points, count, rng)
-                except (NotImplementedError, InvalidInputError):
+                drawn = None
+                if not isinstance(graph.free[name].owner.op, TruncatedRV):  # drawn by rejection
+                    with suppress(NotImplementedError, InvalidInputError):
+                        drawn = data.draw_forward(name, points, count, rng)
+                if drawn is None:
                     drawn = data.probe.values[name]
                     undrawn.add(name)
                 if "ordered" in str(graph.transforms[name]).lower():

@@ -12,6 +12,8 @@ from conjugacy.sampler.edges import endless_direction
 MAX_COMBINED = 4  # coordinates whose every combination of signs is followed
 MAX_DIRECTIONS = 400
 TESTED_POINTS = 512
+RAN_OFF = 10.0  # from the initial point, on a log or logit scale
+ALL_DIGITS = 1e14  # data this many times their noise have no digits left to hold it
 
 
 def improper_along(names: Sequence[str]) -> ImproperError:
@@ -20,6 +22,53 @@ def improper_along(names: Sequence[str]) -> ImproperError:
     which = "that variable a proper prior" if len(names) == 1 else "those variables proper priors"
     return ImproperError(
         f"The posterior is improper: its density does not decay along {listed}. Give {which}."
+    )
+
+
+def _vanishing(name: str) -> ImproperError:
+    return ImproperError(
+        f"The posterior is improper: its density grows without bound as {name!r} runs to the end "
+        "of its range, because the model can fit the data exactly (is the response constant within "
+        "groups?). Use a prior that keeps the noise from 0, such as InverseGamma, or give the rows "
+        "their measurement error."
+    )
+
+
+def require_inexact_fit(marginal: Marginal, mode: np.ndarray) -> None:
+    """Raise ImproperError if the noise at a mode is no more than the data's own rounding error."""
+    remainder, branch = marginal.remainder, marginal.branches[0]
+    travelled = np.abs(mode - remainder.centre) * remainder.transformed
+    if branch.gaussian is None or travelled.max() < RAN_OFF:
+        return
+    rows = branch.gaussian.rows
+    multipliers = rows.multipliers(remainder.points(mode[None], branch.data), 1)[:, 0]
+    if abs(rows.at(multipliers)[:, [-1]]).max() > ALL_DIGITS:
+        raise _vanishing(remainder.name_of(int(travelled.argmax())))
+
+
+def move_pilot(marginal: Marginal, mode: np.ndarray) -> None:
+    """The first pilot showed that no columns are collinear, so a failure here is a scale's."""
+    try:
+        marginal.set_pilot(mode)
+    except ImproperError:
+        travelled = np.abs(mode - marginal.remainder.centre) * marginal.remainder.transformed
+        if travelled.max() < RAN_OFF:
+            raise
+        raise _vanishing(marginal.remainder.name_of(int(travelled.argmax()))) from None
+
+
+def explain_runaway(marginal: Marginal, coordinate: int) -> ImproperError | None:
+    """The error for a search that ran off along a coordinate, unless the prior is merely vague."""
+    remainder = marginal.remainder
+    if remainder.transformed[coordinate]:
+        steps = (
+            RAN_OFF * np.array([[-1.5], [-1], [1], [1.5]]) * np.eye(remainder.dimension)[coordinate]
+        )
+        far, near, other_near, other_far = marginal(remainder.centre + steps)
+        if far > near + 2 or (other_far > other_near + 2 and not marginal.structure.unnormalised):
+            return _vanishing(remainder.name_of(coordinate))
+    return (
+        improper_along([remainder.name_of(coordinate)]) if marginal.structure.unnormalised else None
     )
 
 

@@ -8,7 +8,12 @@ import numpy as np
 from conjugacy.blocks.marginal import Marginal
 from conjugacy.errors import ConjugacyError
 from conjugacy.model.roughness import rough_variables
-from conjugacy.routes.propriety import improper_along, require_proper
+from conjugacy.routes.propriety import (
+    explain_runaway,
+    move_pilot,
+    require_inexact_fit,
+    require_proper,
+)
 from conjugacy.sampler import (
     Chains,
     NoDecayError,
@@ -73,7 +78,7 @@ def _territory(marginal: Marginal) -> Territory:
     structure, remainder = marginal.structure, marginal.remainder
     rough = remainder.mask(rough_variables(structure.variables, structure.factors))
     work = (marginal.cost + 100) * len(marginal.branches)
-    glance = int(np.clip(GLANCE_WORK / work / (3 + rough.sum()), 96, 2048))
+    glance = int(np.clip(GLANCE_WORK / work / (3 + rough.sum()), 96, 1024))
     return Territory(remainder.scatter, rough, glance, int(np.clip(STARE_WORK / work, 2000, 2e5)))
 
 
@@ -81,7 +86,8 @@ def search_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Star
     """Find the remainder's modes, and ready the marginal for evaluation wherever it has mass."""
     starts = find_start(marginal, rng, initvals)
     territory = _territory(marginal)
-    require_proper(marginal, starts[0], territory.rough, rng)
+    if marginal.branches[0].gaussian is None:  # or precise data would look endless from so far
+        require_proper(marginal, starts[0], territory.rough, rng)
     survey = survey_modes(marginal, starts, territory, rng)
     if not survey.modes:
         marginal.remainder.require_possible(starts[-1])
@@ -90,12 +96,13 @@ def search_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Star
         best = survey.modes[0].location
         if (before := marginal.rounding_error(best[None])) < PILOT_ERROR:
             break
-        marginal.set_pilot(best)
+        move_pilot(marginal, best)
         if marginal.rounding_error(best[None]) > before / 10:
             break
         survey = survey_modes(marginal, np.vstack([best, starts[1:]]), territory, rng)
     best, spreads = survey.modes[0].location, np.sqrt(np.diag(survey.modes[0].covariance))
-    require_proper(marginal, best, np.zeros_like(territory.rough), rng)  # limits show sooner here
+    require_inexact_fit(marginal, best)
+    require_proper(marginal, best, territory.rough, rng)
     marginal.edges = edges = Edges.find(marginal, best, spreads)
     if edges is None:
         return survey
@@ -119,9 +126,8 @@ def _fit(marginal: Marginal, rng: np.random.Generator, initvals: Starts) -> tupl
         return fit_proposal(marginal, start, rng, modes=survey.modes, complete=False), survey.doubt
     except NoDecayError as error:
         name = marginal.remainder.name_of(error.coordinate)
-        if marginal.structure.unnormalised is None:
-            raise UnreliableError(f"the density of {name!r} is too flat to explore") from None
-        raise improper_along([name]) from None
+        vague = f"the density of {name!r} is too flat to explore"
+        raise explain_runaway(marginal, error.coordinate) or UnreliableError(vague, vague) from None
 
 
 def fit_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Starts = ()) -> Proposal:

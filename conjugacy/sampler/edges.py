@@ -80,7 +80,7 @@ class Ray:
         slopes = np.diff(values, prepend=np.nan) / np.diff(RUNGS, prepend=np.nan)
         bends = np.abs(np.diff(slopes, prepend=np.nan)) + errors
         lines = values[:, :, None] + slopes[:, :, None] * (gaps := RUNGS - RUNGS[:, None])
-        strays = np.abs(lines - values[:, None]) > 0.05 + bends[:, :, None] * gaps
+        strays = np.abs(lines - values[:, None]) > 0.05 + errors[:, None] + bends[:, :, None] * gaps
         leaves = (strays & (gaps > 0) & inside[:, None]).any(2)
         bends = np.where(inside & ~leaves & np.isfinite(bends), bends, np.inf)
         edge = bends.argmin(1)

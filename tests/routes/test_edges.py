@@ -138,6 +138,25 @@ def test_improper_posteriors_are_refused(build):
             sample(build(), seed)
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("levels", [[1.0, 2, 5, 3], [0.1, 0.7, 1 / 3, 2.9]])
+def test_an_exact_fit_is_blamed_on_the_vanishing_scale(intercept, levels):
+    group = np.arange(20) % 4
+    with pm.Model() as model:
+        mean = pm.Normal("u", 0, 5, shape=4)[group] + (pm.Normal("a") if intercept else 0)
+        pm.Normal("y", mean, pm.HalfNormal("s", 1), observed=np.array(levels)[group])
+    with pytest.raises(cj.ImproperError, match=r"'s'.*exactly"):
+        sample(model)
+
+
+def precise_data():
+    x = np.linspace(0, 1, 30)
+    y = 2 + x + np.random.default_rng(0).normal(0, 1e-11, 30)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a") + pm.Normal("b") * x, pm.HalfFlat("s"), observed=y)
+    return model
+
+
 def walled_by_a_potential():
     with schools(lambda: pt.exp(pm.Flat("log_sd"))) as model:
         pm.Potential("walls", pt.switch(abs(model["log_sd"]) < 60, 0, -np.inf))
@@ -164,6 +183,7 @@ def flat_mean_on_a_large_scale():
         lambda: schools(lambda: pm.HalfFlat("sd")),
         walled_by_a_potential,
         rat_tumours,
+        precise_data,
         flat_mean_on_a_large_scale,
     ],
 )
