@@ -21,8 +21,12 @@ from tests.graph import grammar
 
 POINTS = 4
 AS_WRITTEN = Mode(linker="py", optimizer=None)
-# The densities of `chol=` and of CAR are what rewrites make them.
-REWRITTEN = Mode(linker="py", optimizer="fast_compile")
+# Rewrites decide these densities: those of `chol=` and of CAR, and the far tail of a SkewNormal.
+REWRITTEN = {
+    "MvNormalRV": Mode(linker="py", optimizer="fast_compile"),
+    "CARRV": Mode(linker="py", optimizer="fast_compile"),
+    "SkewNormalRV": Mode(linker="py", optimizer="stabilize"),
+}
 
 
 def by_pytensor(model, values, mode):
@@ -71,8 +75,8 @@ def agree(ours, theirs, what, where=True):
 @np.errstate(all="ignore")
 def hold_against_pytensor(seed):
     model, values = grammar.generate(seed, POINTS)
-    matrix = type(model["y"].owner.op).__name__ in ("MvNormalRV", "CARRV")
-    *expected, density = by_pytensor(model, values, REWRITTEN if matrix else AS_WRITTEN)
+    mode = REWRITTEN.get(type(model["y"].owner.op).__name__, AS_WRITTEN)
+    *expected, density = by_pytensor(model, values, mode)
     data = Binding(graph := ModelGraph(model))
     points, links, density = Points(data, values), Links(graph), total(density)
     for (name, variable), theirs in zip(graph.deterministics.items(), expected, strict=True):
