@@ -57,7 +57,17 @@ class Columns:
 
     @cached_property
     def grouped(self) -> dict[str, Groups]:
-        return group_columns(self.data)
+        """The columns that pick groups."""
+        found = group_columns(self.data)
+        # The graph takes an array over one group for a number, so it does not show its dim.
+        single = [dim for dim, labels in self.graph.coords.items() if len(labels) == 1]
+        single = [
+            dim for dim in single if any(dim in self.graph.dims.get(n, ()) for n in self.graph.free)
+        ]
+        for name, groups in found.items():
+            if groups == Groups(1) and len(single) == 1:
+                found[name] = Groups(1, single[0], tuple(self.graph.coords[single[0]]))
+        return found
 
     @cached_property
     def label_hashes(self) -> dict[str, np.ndarray]:

@@ -137,7 +137,7 @@ class Reducer:
             count = max(1 if axis is None else arrays[k].shape[axis] for k, axis in own.items())
             digest, tally = observed_digest(rows, name), {}
             groups = recipe["groups"].get(leaf := self.columns.observing[name] or "")
-            if groups and groups["dim"] in recipe["axes"]["separate"]:
+            if groups and groups["dim"] in recipe["labels"]:
                 counts = np.bincount(arrays[leaf].ravel(), minlength=groups["count"])
                 tally = {groups["dim"]: counts.tolist()}
             summaries[name] = Summary(recipe, count, statistics, digest, tally)

@@ -55,7 +55,7 @@ class Summary:
 def add_summaries(name: str, first: Summary, second: Summary) -> Summary:
     """Return the statistics of the rows of both, with the groups of both."""
     if first.recipe != second.recipe:
-        target = (first if "axes" in first.recipe else second).recipe
+        target = max(first.recipe, second.recipe, key=lambda r: ("axes" in r, len(_separate(r))))
         ours, theirs = (
             _respelled(first.recipe, second.recipe),
             _respelled(second.recipe, first.recipe),

@@ -294,3 +294,22 @@ def test_a_bundled_model_says_what_it_makes_of_a_users_file(tmp_path, capsys):
 def test_a_bundled_model_drops_no_row_or_column_silently(model, rows, cause, tmp_path, capsys):
     outcome = command(capsys, "posterior", model, "--data", write(tmp_path / "a.csv", rows))
     assert (outcome.code, cause in outcome.err) == (2, True), outcome.err
+
+
+def test_days_of_one_category_each_add_up(tmp_path, capsys):
+    for day, rows in enumerate(["red\nred", "blue\ngreen\nred", "pink"]):
+        table = write(tmp_path / f"{day}.csv", f"y\n{rows}\n")
+        outcome = summarize(capsys, "dirichlet_multinomial", table, tmp_path / "s", "--add")
+        assert outcome.code == 0, outcome.err
+    found = posterior(capsys, "dirichlet_multinomial", "--data", tmp_path / "s")
+    assert found["p"]["mean"] == pytest.approx([0.2, 0.2, 0.2, 0.4])
+
+
+def test_labels_that_version_1_saved_as_numbers_take_their_spelling(shops):
+    """The first release saved this file from the rows 01,0 and 02,2."""
+    fixtures = Path(__file__).parents[1] / "streams" / "fixtures" / "version1"
+    Path("s").write_bytes((fixtures / "shops_from_command.stats").read_bytes())
+    assert rates(shops("posterior --data s --json")) == pytest.approx({"1": 1, "2": 2})
+    assert shops(ADD, ["01,4", "03,1"]).code == shops(ADD, ["02,6"]).code == 0
+    expected = {"01": 2, "02": 10 / 3, "03": 1.5}
+    assert rates(shops("posterior --data s --json")) == pytest.approx(expected)
