@@ -18,7 +18,7 @@ from conjugacy.checking.confirmation import Confirmation
 from conjugacy.checking.draws import MIN_LENGTH, Draws, rows
 from conjugacy.checking.general import GeneralComparison
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
-from conjugacy.checking.remainders import QUADRATURE_COST, Nodes, Numerical, integrate
+from conjugacy.checking.remainders import QUADRATURE_COST, REMAINDER, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores
 from conjugacy.errors import TooLargeError
 from conjugacy.graph.binding import Binding
@@ -272,7 +272,12 @@ def _by_derived_laws(
             from conjugacy.checking.mixtures import MixtureComparison  # loads Numba
 
             searchable = isinstance(decision.routes[0], MixtureRoute)
-            return MixtureComparison(inputs, mixture, searchable, findings, rng).run(draws)
+            compared = MixtureComparison(inputs, mixture, searchable, findings, rng).run(draws)
+            if not any(group.link == REMAINDER for group in findings.scores):
+                findings.nearby += compared.values
+                findings.searched.update(compared.values)
+                findings.searched_jointly = findings.explored = True
+            return compared
         elif problem is not None:
             Comparison(inputs, problem, draws, findings, rng).run()
             return draws
@@ -302,6 +307,8 @@ def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Gen
         return compared
     if zero := confirmation.zero_factors():
         findings.impossible[listed(zero)] = "PyMC's own density is zero at some draws"
-    elif findings.nearby and draws.length >= MIN_LENGTH:
+    elif (
+        findings.unchecked or (findings.nearby and not findings.explored)
+    ) and draws.length >= MIN_LENGTH:
         GeneralComparison(joint, draws, findings, rng).run()
     return compared

@@ -25,6 +25,7 @@ MIN_LINE_DRAWS = 1_000  # draws are not thinned below this
 # In nominal seconds, so that what is done depends on no clock.
 QUADRATURE_COST = 1e-3  # at each of some 20,000 nodes
 LINE_BUDGET = 1.0
+REMAINDER = "<remainder>"  # the link of the chain rule that quadrature scores
 ROUNDED = "some draws have rounded to the edge of their support"
 
 
@@ -94,7 +95,7 @@ class Numerical:
             sample = rows(at_nodes[name])
             scores = rank_scores(rows(draws.values[name]), sample, rng, nodes.weights)
             what = name, "marginal by quadrature", draws.labels[name]
-            findings.scores.append(Scores(*what, scores, "<remainder>", reference=nodes.worth))
+            findings.scores.append(Scores(*what, scores, REMAINDER, reference=nodes.worth))
             findings.exact[name] = describe_sample(sample, nodes.weights)
         if not set(names) <= draws.values.keys():
             return

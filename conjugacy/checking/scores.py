@@ -101,7 +101,8 @@ class Findings:
     nearby: list[str] = field(default_factory=list)
     probed: set[str] = field(default_factory=set)
     searched: set[str] = field(default_factory=set)
-    searched_jointly: bool = False
+    searched_jointly: bool = False  # whether one search moved all of them at once
+    explored: bool = False  # whether a mixture's own search leaves nothing to look for
 
     def ready(self, names: Collection[str], given: Collection[str], draws: Draws) -> bool:
         """Whether all these have draws. If not, those of `names` that do are left unchecked."""

@@ -8,7 +8,12 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.mixture import MixtureRV
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.simulator import SimulatorRV
+from pymc.logprob.basic import logp
+from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from conjugacy.graph.binding import Binding
@@ -43,7 +48,9 @@ class JointDensity:
     @property
     def is_random(self) -> bool:
         """Whether the density changes from call to call, as it does with minibatches."""
-        return RANDOM in self.data.graph.marks
+        graph = self.data.graph
+        simulated = any(isinstance(rv.owner.op, SimulatorRV) for rv in graph.model.basic_RVs)
+        return simulated or RANDOM in graph.marks
 
     @property
     def has_labels(self) -> bool:
@@ -90,9 +97,34 @@ class JointDensity:
     def _inside(self, vectors: np.ndarray) -> np.ndarray:
         return ((vectors >= self._limits[0]) & (vectors <= self._limits[1])).all(1)
 
+    def _with_other_rows(self, rv: Variable) -> Variable:
+        """The log density of a plain observed array that has been replaced.
+
+        The model's own graph has the old array's length built in.
+        """
+        model, rows = self.data.graph.model, self.data.replaced[rv.name]
+        resized = change_dist_size(rv, rows.shape[: rows.ndim - rv.owner.op.ndim_supp])
+        term = logp(resized, pt.constant(rows.astype(rv.dtype)), warn_rvs=False)
+        maps = {"rvs_to_values": model.rvs_to_values, "rvs_to_transforms": model.rvs_to_transforms}
+        return replace_rvs_by_values([term], **maps)[0]
+
+    def _graphs(self, jacobian: bool) -> dict[str, Variable]:
+        """The elementwise log density of each variable and Potential."""
+        model = self.data.graph.model
+        factors = [*model.basic_RVs, *model.potentials]
+        graphs = model.logp(factors, jacobian=jacobian, sum=False)
+        found = {factor.name: graph for factor, graph in zip(factors, graphs, strict=True)}
+        for rv in model.observed_RVs:
+            if model.rvs_to_transforms[rv]:  # this Jacobian is always part of the model
+                [found[rv.name]] = model.logp(rv, sum=False)
+            elif rv.name in self.data.replaced and isinstance(model.rvs_to_values[rv], Constant):
+                found[rv.name] = self._with_other_rows(rv)
+        return found
+
     @cached_property
     def _density(self) -> Reference:
-        return Reference.of(self.data, self._inputs, [self.data.graph.model.logp()])
+        total = pt.sum([term.sum() for term in self._graphs(jacobian=True).values()])
+        return Reference.of(self.data, self._inputs, [total])
 
     @cached_property
     def _with_gradient(self) -> Reference | None:
@@ -147,11 +179,7 @@ class JointDensity:
 
         Each is an array (elements, points), without a free variable's Jacobian.
         """
-        model = self.data.graph.model
-        factors = [*model.basic_RVs, *model.potentials]
-        graphs = model.logp(factors, jacobian=False, sum=False)
-        for position, rv in enumerate(factors):
-            if rv in model.observed_RVs and model.rvs_to_transforms[rv]:
-                [graphs[position]] = model.logp(rv, sum=False)  # this Jacobian is part of the model
-        found = Reference.of(self.data, self._inputs, graphs).by_pytensor(self._split(vectors))
-        return {v.name: x.reshape(-1, len(vectors)) for v, x in zip(factors, found, strict=True)}
+        graphs = self._graphs(jacobian=False)
+        reference = Reference.of(self.data, self._inputs, list(graphs.values()))
+        found = reference.by_pytensor(self._split(vectors))
+        return {name: x.reshape(-1, len(vectors)) for name, x in zip(graphs, found, strict=True)}

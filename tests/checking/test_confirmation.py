@@ -61,3 +61,26 @@ def test_deterministics_are_recomputed(dtype):
     lift[1, 40] += 0.1
     report = cj.check(tree(p=p.astype(dtype), lift=lift), model)
     assert report.verdict == "failed" and "chain 1, draw 40" in report.reasons[0]
+
+
+@pytest.mark.parametrize("contained", [False, True])
+@pytest.mark.parametrize("likelihood", ["Poisson", "StudentT", "MvNormal", "Multinomial"])
+def test_rows_of_another_number_are_confirmed(likelihood, contained):
+    shape = (3,) if likelihood.startswith("M") else ()
+    rng = np.random.default_rng(2)
+    own, other = (
+        rng.multinomial(9, [0.2, 0.3, 0.5], n)[..., slice(None) if shape else 0] for n in (5, 12)
+    )
+    with pm.Model() as model:
+        parameters = {
+            "Poisson": lambda: {"mu": pm.Gamma("x", 2, 1)},
+            "StudentT": lambda: {"nu": 4, "mu": pm.Normal("x", 1, 2)},
+            "MvNormal": lambda: {"mu": pm.Normal("x", 1, 2, shape=3), "cov": np.eye(3)},
+            "Multinomial": lambda: {"n": 9, "p": pm.Dirichlet("x", [1.0, 2, 3])},
+        }[likelihood]()
+        getattr(pm, likelihood)("y", **parameters, observed=pm.Data("k", own) if contained else own)
+    data = {"k" if contained else "y": other}
+    report = cj.check(
+        cj.sample(model=model, data=data, random_seed=0, quiet=True), model, data=data
+    )
+    assert report.passed and not report.notes, report
