@@ -6,8 +6,8 @@ right joint law. A remainder that is too large for quadrature is judged near the
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from conjugacy.checking.confirmation import Confirmation
 from conjugacy.checking.draws import MIN_LENGTH, Draws, rows
 from conjugacy.checking.general import GeneralComparison
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
+from conjugacy.checking.modes import search_points
 from conjugacy.checking.remainders import QUADRATURE_COST, REMAINDER, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores
 from conjugacy.errors import TooLargeError
@@ -30,16 +31,17 @@ from conjugacy.inference.exact import Posterior
 from conjugacy.inference.inputs import Inputs
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan, make_plan
+from conjugacy.model.roughness import rough_variables
 from conjugacy.routes.choice import Decision, decide
 from conjugacy.routes.collapsed import MAX_SAMPLED_DIMENSION
 from conjugacy.routes.mixtures.route import MixtureRoute
 from conjugacy.routes.problem import Problem
-from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, fit_marginal
+from conjugacy.routes.propriety import improper_along
+from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, search_marginal
 from conjugacy.routes.runs import listed
-from conjugacy.sampler import Mode
+from conjugacy.sampler import Mode, NoDecayError, fit_proposal
 from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION
 
-SEARCH_POINTS = 20_000  # that a search for modes takes in a few dimensions
 SEARCH_BUDGET = 5.0  # nominal seconds
 VALUE_COST = 3e-9  # nominal seconds for each value that a marginal density computes
 
@@ -150,17 +152,28 @@ class Comparison:
             elif reason:
                 self.findings.unchecked.setdefault(name, reason)
 
+    @cached_property
+    def _modes(self) -> list[Mode]:
+        """The remainder's modes, by the search that `sample` makes. It never sees the draws."""
+        try:
+            survey = search_marginal(self.marginal, self.rng)
+        except NoDecayError as error:
+            if self.structure.unnormalised is not None:
+                raise improper_along([self.marginal.remainder.name_of(error.coordinate)]) from None
+            return []
+        except UnreliableError:
+            return []
+        self.findings.doubts += [f"No pass is safe, as {survey.doubt}."] * bool(survey.doubt)
+        return survey.modes
+
     def _without_quadrature(self, numerical: Numerical, reason: str) -> None:
         """Judge a remainder near the draws, and then look beyond them."""
         marginal, names, rng = self.marginal, self.plan.remainder, self.rng
         transforms = self.inputs.data.graph.transforms
         periodic = any(getattr(transforms[name], "name", None) == "circular" for name in names)
         if self._ready(names, ()) and not periodic:
-            found: list[Mode] = []
-            dimension = marginal.remainder.dimension
-            if numerical.cost * (SEARCH_POINTS + 200 * dimension**2) < SEARCH_BUDGET:
-                with suppress(UnreliableError):
-                    found = fit_marginal(marginal, rng).modes
+            points = search_points(marginal.remainder.dimension)
+            found = self._modes if numerical.cost * points < SEARCH_BUDGET else []
             last = marginal.remainder.unconstrain(self.draws.at([-1]))[0]
             if np.isfinite(marginal(last[None])).all():
                 marginal.set_pilot(last)
@@ -169,7 +182,7 @@ class Comparison:
             if gains and marginal.rounding_error(last[None]) < TOLERATED_ERROR:
                 reason = numerical.along_lines(rng, budgets=2) or ""
             if found or not reason:
-                numerical.beyond_the_draws(found, rng)
+                numerical.beyond_the_draws(found)
         self._full_conditionals(reason)
 
     def _integrate(self, numerical: Numerical, marginal: Marginal) -> Nodes:
@@ -180,7 +193,10 @@ class Comparison:
             raise UnreliableError("the density costs too much to evaluate")
         if not dimension:
             return Nodes(np.empty((1, 0)), np.ones(1), np.inf)
-        nodes = integrate(marginal, fit_marginal(marginal, self.rng), self.draws.count)
+        if not (modes := self._modes):
+            raise UnreliableError("no mode was found")
+        proposal = fit_proposal(marginal, modes[0].location[None], self.rng, modes=modes)
+        nodes = integrate(marginal, proposal, self.draws.count)
         if marginal.rounding_error(nodes.resample(64, self.rng)) > TOLERATED_ERROR:
             raise UnreliableError("the marginal density loses too many digits")
         numerical.against_nodes(nodes, self.rng)
@@ -255,13 +271,13 @@ def _misread(
 
 def _by_derived_laws(
     inputs: Inputs,
+    decision: Decision,
     confirmation: Confirmation,
     draws: Draws,
     findings: Findings,
     rng: np.random.Generator,
 ) -> Draws:
     """Compare with what we can derive from the model, once PyMC's density has confirmed it."""
-    decision = decide(inputs.data, inputs.statistics)
     reason, problem = decision.reason, decision.problem
     try:
         mixture = _mixture(inputs.data, decision)
@@ -297,18 +313,19 @@ def compare(inputs: Inputs, draws: Draws, findings: Findings, rng: np.random.Gen
         why = "the model's density is itself random, as with minibatches"
         findings.unchecked |= dict.fromkeys(draws.values, why)
         return draws
-    confirmation = Confirmation(joint, draws)
-    compared = _by_derived_laws(inputs, confirmation, draws, findings, rng)
+    confirmation, decision = Confirmation(joint, draws), decide(inputs.data, inputs.statistics)
+    compared = _by_derived_laws(inputs, decision, confirmation, draws, findings, rng)
     findings.nearby += [
         k for k in draws.values if k in findings.unchecked and k not in findings.nearby
     ]
     # PyMC's density needs every variable, and the rows themselves.
     if len(draws.values) < len(joint.names) or inputs.statistics or findings.impossible:
         return compared
+    pending = findings.unchecked or (findings.nearby and not findings.explored)
     if zero := confirmation.zero_factors():
         findings.impossible[listed(zero)] = "PyMC's own density is zero at some draws"
-    elif (
-        findings.unchecked or (findings.nearby and not findings.explored)
-    ) and draws.length >= MIN_LENGTH:
-        GeneralComparison(joint, draws, findings, rng).run()
+    elif pending and draws.length >= MIN_LENGTH:
+        whole = decision.problem and decision.problem.whole
+        rough = rough_variables(whole.variables, whole.factors) if whole else joint.names
+        GeneralComparison(joint, draws, findings, rng).run(rough)
     return compared

@@ -7,31 +7,36 @@ the neighbourhood of the draws, so tails and other modes are then probed.
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from conjugacy.checking import identities
 from conjugacy.checking.draws import Draws
-from conjugacy.checking.modes import mode_balances, modes_with_the_draws
+from conjugacy.checking.modes import mode_balances, search_points, with_own_modes
 from conjugacy.checking.remainders import MIN_LINE_DRAWS, ROUNDED, Numerical
 from conjugacy.checking.scores import Findings
 from conjugacy.checking.slices import PLACES, lattice_scores
 from conjugacy.checking.smoothness import Smoothness
 from conjugacy.checking.tails import MAX_CARRIED, Effects, unvisited_tails
 from conjugacy.graph.joint import JointDensity
+from conjugacy.graph.remainder import Remainder
 from conjugacy.routes.runs import listed
+from conjugacy.sampler import Mode, NoDecayError
+from conjugacy.sampler.search import Territory, survey_modes
 
 # Budgets are in nominal seconds, so that what is done depends on no clock.
 GRADIENT_BUDGET = 3.0
 LINE_BUDGET = 20.0
 TAIL_BUDGET = 1.0
-SEARCH_BUDGET = 2.0
+SEARCH_BUDGET = 3.0
 GRADIENT_COST = 3  # as a multiple of the density's
 MAX_VALUES = 4_000_000  # coordinates times draws, unless that leaves too few draws
 SMALL = 16  # the most elements of a variable whose tails are probed one by one
 MIN_PROBED = 3  # coordinates whose tails are probed whatever that costs
 MAX_BLOCK = 12  # coordinates in one search for modes
 MAX_SEARCHES = 4
+GLANCE = 128  # points in the first scan along a coordinate
 LINES = "PyMC's density along lines"
 
 
@@ -211,25 +216,43 @@ class GeneralComparison:
         for start in range(0, len(ordered), max(step, 1)):
             yield ordered[start : start + min(step, size)]
 
-    def search_for_modes(self) -> None:
-        """Search the density of each block of coordinates, with the others held at one draw."""
+    def _search(self, block: np.ndarray, vectors: np.ndarray, rough: Collection[str]) -> list[Mode]:
+        """The modes of one block of coordinates, with the others held at the last draw."""
+        joint, owners = self.joint, [self.joint.name_of(coordinate) for coordinate in block]
+
+        def density(points: np.ndarray) -> np.ndarray:
+            found = []
+            for part in np.array_split(points, len(points) * joint.dimension // MAX_VALUES + 1):
+                whole = np.tile(vectors[-1], (len(part), 1))
+                whole[:, block] = part
+                found.append(joint(whole))
+            return np.concatenate(found)
+
+        prior = Remainder(joint.data, [name for name in joint.names if name in owners], [])
+        columns = np.searchsorted(np.concatenate([self.spans[k] for k in prior.names]), block)
+        territory = Territory(
+            lambda count, rng: prior.scatter(count, rng)[:, columns],
+            np.isin(owners, list(rough)),
+            GLANCE,
+            int(np.clip(SEARCH_BUDGET / joint.cost, 2000, 2e5)),
+        )
+        try:
+            survey = survey_modes(density, prior.centre[None, columns], territory, self.rng)
+        except NoDecayError:  # a spike or a flat direction is no mode to compare
+            return []
+        return with_own_modes(density, vectors[:, block], survey.modes)
+
+    def search_for_modes(self, rough: Collection[str]) -> None:
+        """Search blocks of coordinates, and test the shares of the modes that turn up.
+
+        The search looks hardest along the `rough` variables, which may give many modes.
+        """
         joint, searched = self.joint, np.zeros(self.joint.dimension, bool)
-        vectors = self.vectors[self._thinned(1 / joint.cost)]
-        # A search in d coordinates evaluates about 60 d² + 600 points.
-        points = SEARCH_BUDGET / joint.cost
-        size = int(np.clip(np.sqrt(max(points - 600, 0) / 60), 3, MAX_BLOCK))
-        searches = int(np.clip(points / (60 * size**2 + 600), 1, MAX_SEARCHES))
-        for _, block in zip(range(searches), self._blocks(size), strict=False):
-
-            def density(points: np.ndarray, block: np.ndarray = block) -> np.ndarray:
-                found = []
-                for part in np.array_split(points, len(points) * joint.dimension // MAX_VALUES + 1):
-                    whole = np.tile(vectors[-1], (len(part), 1))
-                    whole[:, block] = part
-                    found.append(joint(whole))
-                return np.concatenate(found)
-
-            modes = modes_with_the_draws(density, vectors[:, block], self.rng)
+        vectors, points = self.vectors[self._thinned(1 / joint.cost)], SEARCH_BUDGET / joint.cost
+        size = max(d for d in range(3, MAX_BLOCK + 1) if d == 3 or search_points(d) < points)
+        searches = int(np.clip(points / search_points(size), 1, MAX_SEARCHES))
+        for block in islice(self._blocks(size), searches):
+            modes = self._search(block, vectors, rough)
             owners = [joint.name_of(coordinate) for coordinate in block]
             self.findings.scores += mode_balances(
                 joint, vectors, block, modes, owners, joint.has_labels
@@ -239,7 +262,7 @@ class GeneralComparison:
                 self.findings.searched_jointly = True
         self.findings.searched.update(k for k, span in self.spans.items() if searched[span].all())
 
-    def run(self) -> None:
+    def run(self, rough: Collection[str]) -> None:
         """Cover what is still unchecked, and then look beyond the draws."""
         findings = self.findings
         if not np.isfinite(self.vectors).all():
@@ -252,4 +275,4 @@ class GeneralComparison:
         if self.spans and not findings.impossible:
             self.probe_tails()
             if not findings.searched_jointly:
-                self.search_for_modes()
+                self.search_for_modes(rough)

@@ -41,7 +41,7 @@ def _poor_mixing(summary: pd.DataFrame, draws: Draws) -> list[str]:
 
 def _open_questions(idata: Any, findings: Findings, tests: Tests) -> list[str]:
     """The reasons against a pass, other than failures and poor mixing."""
-    doubts = [f"A tail may be unvisited: {tail}." for tail in tests.thin_tails]
+    doubts = findings.doubts + [f"A tail may be unvisited: {tail}." for tail in tests.thin_tails]
     if problem := posterior_of(idata).attrs.get("not_converged"):
         doubts.append(f"The sampler reported that it had not converged: {problem}.")
     # Against an exact law, the tests themselves see whatever a divergence has cost.

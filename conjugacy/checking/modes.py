@@ -13,7 +13,7 @@ import numpy as np
 from conjugacy.checking.scores import Identities
 from conjugacy.sampler import LogDensity, Mode, NoDecayError, find_modes
 from conjugacy.sampler.density import evaluate
-from conjugacy.sampler.modes import distinct, search_modes
+from conjugacy.sampler.modes import distinct
 
 AGAINST = "balance between modes"
 MAX_RIVALS = 6
@@ -22,20 +22,20 @@ STARTS = 4  # draws from which to climb
 SAME_HEIGHT = 0.1
 
 
-def modes_with_the_draws(
-    log_density: LogDensity,
-    vectors: np.ndarray,
-    rng: np.random.Generator,
-    found: Sequence[Mode] = (),
+def search_points(dimension: int) -> int:
+    """Roughly how many points a search for modes evaluates."""
+    return 150 * dimension**2 + 600 * dimension
+
+
+def with_own_modes(
+    log_density: LogDensity, vectors: np.ndarray, found: Sequence[Mode]
 ) -> list[Mode]:
-    """The modes that the draws sit in, with those already `found` or else those of a new search.
+    """Add the modes that the draws sit in to those that a search `found`.
 
     There are none if the density has a spike or a flat direction, which is no mode to compare.
     """
-    starts = vectors[:: -(-len(vectors) // STARTS)]
     try:
-        others = found or search_modes(log_density, np.stack([0 * starts[0], -starts[0]]), rng)
-        return distinct([*others, *find_modes(log_density, starts)])
+        return distinct([*found, *find_modes(log_density, vectors[:: -(-len(vectors) // STARTS)])])
     except NoDecayError:
         return []
 

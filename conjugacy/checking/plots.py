@@ -126,6 +126,7 @@ def plot_draws(
     columns = int(np.clip(len(panels), 1, COLUMNS))
     lines = max(-(-len(panels) // columns), 1)
     figure = pyplot.figure(figsize=(max(3.0 * columns, 5.5), 2.2 * lines + 1), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.06)  # type: ignore[union-attr, call-arg]
     pyplot.close(figure)  # so that a notebook shows it once, and a loop does not hoard figures
     legend: dict[str, Any] = {}
     for position, (name, panel) in enumerate(panels):

@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.marginals import describe_sample, joint_scores
-from conjugacy.checking.modes import mode_balances, modes_with_the_draws
+from conjugacy.checking.modes import mode_balances, with_own_modes
 from conjugacy.checking.scores import Findings, Scores, rank_scores
 from conjugacy.checking.slices import PLACES, slice_scores
 from conjugacy.checking.tails import unvisited_tails
@@ -132,7 +132,7 @@ class Numerical:
             self.findings.scores += slice_scores(self.log_density, vectors, owners, rng, against)
         return None
 
-    def beyond_the_draws(self, found: Sequence[Mode], rng: np.random.Generator) -> None:
+    def beyond_the_draws(self, found: Sequence[Mode]) -> None:
         """Probe every coordinate's tails, and the balance between the modes that were `found`."""
         findings, owners = self.findings, self._owners
         vectors, every = self.coordinates.unconstrain(self.draws.values), np.arange(len(owners))
@@ -145,7 +145,7 @@ class Numerical:
                 self.log_density, vectors, coordinate, name, label, every >= 0
             )
         findings.probed.update(owners)
-        if found and (modes := modes_with_the_draws(self.log_density, vectors, rng, found)):
+        if found and (modes := with_own_modes(self.log_density, vectors, found)):
             kept = vectors[self.draws.spaced(max(LINE_BUDGET / self.cost, MIN_LINE_DRAWS))]
             relabelled = JointDensity(self.coordinates.data).has_labels
             findings.scores += mode_balances(

@@ -96,6 +96,7 @@ class Findings:
     unchecked: dict[str, str] = field(default_factory=dict)
     impossible: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # each stands in the way of a pass
     gaps: list[Gap] = field(default_factory=list)
     recomputed: list[str] = field(default_factory=list)  # Deterministics
     nearby: list[str] = field(default_factory=list)

@@ -283,3 +283,20 @@ def test_each_mode_must_have_its_share(size, share, verdict):
     report = cj.check(tree(x=x, rest=rng.laplace(size=(2, 1000, size))), model)
     assert report.verdict == verdict, report
     assert verdict == "passed" or "balance between modes" in report.reasons[0]
+
+
+def test_a_wrong_cycle_in_a_large_model_is_found():
+    days, rng = np.arange(100.0), np.random.default_rng(4)
+    y = np.sin(2 * np.pi * days / 7) + rng.normal(0, 0.7, 100)
+    with pm.Model() as model:
+        pm.Normal("y", pm.math.sin(2 * np.pi * days / pm.Uniform("period", 3, 40)), 0.7, observed=y)
+        pm.Potential("peaks", -pt.sum(pt.abs(pm.Flat("rest", shape=60))))
+    grid = np.linspace(3, 40, 40_001)[1:-1]
+    heights = -np.square(y - np.sin(2 * np.pi * days / grid[:, None])).sum(1) / 2 / 0.49
+
+    def check(allowed):
+        period = rng.choice(grid[allowed], (2, 1000), p=special.softmax(heights[allowed]))
+        return cj.check(tree(period=period, rest=rng.laplace(size=(2, 1000, 60))), model)
+
+    assert check(grid > 0).passed
+    assert "balance between modes" in " ".join(check(grid > 20).reasons)
