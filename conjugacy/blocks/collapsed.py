@@ -9,6 +9,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import FactorStatistics, Linear
 from conjugacy.blocks.atoms import Joint, Monomials
 from conjugacy.blocks.conjugate import ConjugateBlock, as_linear
+from conjugacy.blocks.gaussian.dense import DenseBlock
 from conjugacy.blocks.gaussian.scaled import ScaledGaussian
 from conjugacy.blocks.gaussian.sparse import GaussianBlock
 from conjugacy.blocks.interface import EPSILON, Block, Continuable, Terms
@@ -18,7 +19,7 @@ from conjugacy.model.factors import Factor
 from conjugacy.model.plan import Plan
 
 # For each planned block, the first of these that takes it.
-BLOCKS: tuple[type[Block], ...] = (ConjugateBlock, ScaledGaussian, GaussianBlock)
+BLOCKS: tuple[type[Block], ...] = (ConjugateBlock, ScaledGaussian, DenseBlock, GaussianBlock)
 
 
 def reduced_factors(structure: Factorization, plan: Plan) -> list[Factor]:
@@ -81,9 +82,9 @@ class Collapsed:
         return {part.name: part for part in self.parts if isinstance(part, ConjugateBlock)}
 
     @property
-    def gaussian(self) -> GaussianBlock | None:
+    def gaussian(self) -> GaussianBlock | DenseBlock | None:
         """The Gaussian block, if it depends on a remainder."""
-        return next((part for part in self.parts if isinstance(part, GaussianBlock)), None)
+        return next((p for p in self.parts if isinstance(p, GaussianBlock | DenseBlock)), None)
 
     @property
     def scaled(self) -> ScaledGaussian | None:

@@ -50,7 +50,7 @@ class CollapsedRoute:
             return Declined(f"{dimension:,} dimensions remain, over {MAX_SAMPLED_DIMENSION}")
         unreduced = [n for n in problem.data.graph.observed if not _is_summarised(factors[n])]
         point = ROW_COST * problem.rows(unreduced) + SAMPLED_COST * dimension
-        point += INTEGRATED_COST * problem.dimension(plan.integrated)
+        point += INTEGRATED_COST * problem.dimension(plan.integrated) + problem.matrix_seconds
         points = 4000 * (1 + (dimension / 3) ** 1.5)
         return cls(problem, points * point * count_settings(problem.enumerated))
 

@@ -23,6 +23,7 @@ from conjugacy.routes.runs import Run, listed
 START_COST = 1.5
 GRADIENT_COST = 5e-6
 VALUE_COST = 2e-8  # in a gradient, for each row and each coordinate
+MATRIX_GRADIENT = 5  # the time of a gradient through dense matrices, over that of our density
 GRADIENTS = 60_000  # for 2,000 effective draws of an easy posterior
 
 MAX_COUPLED = 12  # dimensions in which the reduced model's gradient is worth its differences
@@ -36,7 +37,8 @@ def nuts_cost(problem: Problem) -> float:
     hierarchical = any(len(problem.whole.factors[name].unknowns) > 1 for name in variables)
     difficulty = 4 if hierarchical or (plan.integrated and plan.remainder) else 1
     difficulty *= 4 if any(v.support == Space.DISCRETE for v in variables.values()) else 1
-    return START_COST + difficulty * GRADIENTS * (GRADIENT_COST + VALUE_COST * size)
+    gradient = GRADIENT_COST + VALUE_COST * size + MATRIX_GRADIENT * problem.matrix_seconds
+    return START_COST + difficulty * GRADIENTS * gradient
 
 
 def sample_whole(model: Any, arguments: dict[str, Any], reason: str) -> Any:

@@ -13,8 +13,10 @@ from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import Bounds, discrete_bounds, settings_within
 from conjugacy.graph.factorize import Factorization, factorize
+from conjugacy.graph.processes import Process, find_processes, with_processes
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan, make_plan
+from conjugacy.routes.matrix_costs import matrix_seconds
 from conjugacy.routes.runs import dimension_of, listed
 
 MAX_SETTINGS = 5_000  # of the discrete variables together
@@ -75,7 +77,18 @@ class Problem:
     def marginal(self) -> Marginal:
         """The density of the plan's remainder. Building it reads the rows."""
         settings = settings_within(self.enumerated)
-        return Marginal(self.structure, self.plan, self.data, self.statistics, settings)
+        structure, plan = with_processes(self.structure, self.plan, self.data, self.processes)
+        return Marginal(structure, plan, self.data, self.statistics, settings)
+
+    @cached_property
+    def processes(self) -> dict[str, Process]:
+        """The Gaussian processes that the marginal density holds in a dense block."""
+        return find_processes(self.structure, self.plan, self.data, self.statistics)
+
+    @property
+    def matrix_seconds(self) -> float:
+        """The estimated time that dense matrices take at one point of the remainder."""
+        return matrix_seconds(self.structure, self.plan, self.data, self.processes)
 
     def dimension(self, names: Collection[str]) -> int:
         """The number of unconstrained coordinates that these variables have."""

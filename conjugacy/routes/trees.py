@@ -169,6 +169,10 @@ def collect(
     shapes = require_room(data, stored, chains * draws)
     out = {n: np.empty((*shape, *shapes[n]), v.type.dtype) for n, v in stored.items()}
     held = sum(prod(data.shape(name)) for name in data.graph.free) + sum(map(prod, shapes.values()))
+    trial = Points(data, data.probe.values)
+    for variable in stored.values():  # a Gaussian process makes a dozen matrices on the way
+        data.evaluate(variable, trial)
+    held = max(held, sum(value.size for value in trial.memo.values()) // 4)
     step = max(-(-8 // chains), CHUNK_VALUES // max(held * chains, 1))
     starts, finished = range(0, draws, step), set()
 
@@ -176,7 +180,8 @@ def collect(
         start, generator = task
         span = np.arange(start, min(start + step, draws))
         index = (draws * np.arange(chains)[:, None] + span).ravel()
-        points = Points(data, drawer(index, generator))
+        # A block may hand over the value of a graph variable, under that variable.
+        points = Points(data, drawn := drawer(index, generator), dict(drawn))
         for name, variable in stored.items():
             values = np.broadcast_to(data.evaluate(variable, points), (*shapes[name], len(index)))
             values = np.moveaxis(values, -1, 0).reshape(chains, len(span), *shapes[name])

@@ -63,6 +63,11 @@ def _residual_directions(lower: sparse.csc_array, bad: np.ndarray) -> sparse.csc
 
 def ordered_basis(rows: ResidualRows, columns: BlockColumns) -> sparse.csc_array:
     """The columns' basis, in an order that keeps the factor sparse. Refuses if none does."""
+    if rows.count < (size := columns.basis.shape[1]) and size > 1000:  # too many to name
+        raise ImproperError(
+            f"The posterior is improper: the data and the priors give {rows.count:,} equations for "
+            f"{size:,} Gaussian unknowns. Use proper priors."
+        )
     pattern = gram(rows.pattern() @ abs(columns.basis))
     order = fill_reducing_order(pattern)
     if len(order) > 1000:

@@ -19,6 +19,8 @@ from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics
 from conjugacy.blocks.conjugate import weight_ids
 from conjugacy.blocks.gaussian.least_squares import BlockSolution, ordered_basis
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
+from conjugacy.blocks.gaussian.split import row_priors
+from conjugacy.blocks.gaussian.wide import WideSolution
 from conjugacy.blocks.interface import Terms
 from conjugacy.errors import NotConjugateError
 from conjugacy.families import Law
@@ -63,7 +65,8 @@ class ScaledGaussian:
         owners = np.concatenate([np.empty(0, int), *(row_owners(table, part) for part in parts)])
         rows = ResidualRows.of(table, columns, parts, whiten=False)
         augmented = rows.at(np.ones(len(rows.pairs)))
-        self.solution = BlockSolution.of(augmented, ordered_basis(rows, columns), columns)
+        wide = WideSolution.of(augmented, row_priors(parts, columns), columns)
+        self.solution = wide or BlockSolution.of(augmented, ordered_basis(rows, columns), columns)
         design = augmented[:, :-1].tocoo()
         self.owner = np.zeros(columns.size, np.int64)
         self.owner[design.col] = owners[design.row]

@@ -64,6 +64,12 @@ class GaussianBlock:
         )
 
     @property
+    def leading(self) -> np.ndarray:
+        """For each coordinate of `standardise`, the column that it moves most."""
+        basis = self.pilot.basis
+        return abs(basis).argmax(axis=0) if basis.shape[1] else np.empty(0, int)
+
+    @property
     def work(self) -> int:
         rows = self.rows
         multipliers = 3 * len(rows.pairs) + rows.weights.footprint + rows.scalings.footprint
