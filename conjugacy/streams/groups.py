@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.rows.groups import Groups
@@ -49,9 +50,15 @@ class GroupReader:
         self, chunk: Chunk, name: str, header: str, groups: Groups, resized: bool = False
     ) -> np.ndarray:
         """Return positions. If the data may have `resized` the groups, there is no last one."""
+        labels, count = groups.labels or (), np.inf if resized else groups.count
+        by_label = self.by_label.get(name, self.forced) if labels else False
+        raw = chunk.columns[header]
+        if by_label is not False and isinstance(raw, pa.DictionaryArray) and not raw.null_count:
+            with chunk.locating(header):
+                places = cells.as_codes(cells.as_column(raw.dictionary), labels)
+            if (codes := places[raw.indices.to_numpy()]).min(initial=0) >= 0:
+                return codes
         with chunk.reading(header) as column:
-            labels, count = groups.labels or (), np.inf if resized else groups.count
-            by_label = self.by_label.get(name, self.forced) if labels else False
             if by_label is None and isinstance(column, np.ndarray):
                 by_label = False  # no label is a number, or each is its own position
             if by_label is not False:

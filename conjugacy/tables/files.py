@@ -136,7 +136,11 @@ def _chunk(
 def _read_parquet(
     path: Path, wanted: Collection[str], rows: int | None, whole: bool
 ) -> Iterator[Chunk]:
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+    metadata = pq.read_metadata(path)
+    # Text is stored as a dictionary of labels, which is quicker to match than every cell.
+    texts = [column.path for column in metadata.schema if column.logical_type.type == "STRING"]
+    options = {"read_dictionary": texts, "pre_buffer": False, "buffer_size": 1 << 20}
+    with pq.ParquetFile(path, metadata=metadata, **options) as file:
         headers, done = file.schema_arrow.names, 0
         places = _places(path, headers, wanted, whole)
         held = [headers[place] for place in sorted(set(places.values()))]
