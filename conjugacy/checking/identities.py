@@ -35,7 +35,8 @@ def calming_weights(
     element of any variable of equal size. None depends on its own coordinate.
     """
     weights, clipped = np.ones_like(slope), position.clip(-REACH, REACH)
-    clipped -= clipped.mean(1, keepdims=True)
+    position = position - (centre := clipped.mean(1, keepdims=True))
+    clipped -= centre
     for name, span in spans.items():
         size = np.log(np.abs(slope[span]) + 1e-3 * np.abs(slope[span]).min(1, keepdims=True) + 1e-9)
         size -= size.mean(1, keepdims=True)
@@ -44,15 +45,20 @@ def calming_weights(
         shared = [other for other, end in zip(others, ends, strict=True) if end <= MAX_REGRESSORS]
         fit = np.zeros_like(size)
         if shared:
-            design = clipped[np.concatenate(shared)]
-            fit += size @ np.linalg.pinv(design) @ design
+            regressors = np.concatenate(shared)
+            rates = size @ np.linalg.pinv(clipped[regressors])
+            size -= rates @ clipped[regressors]
+            fit += rates @ position[regressors]
         for other in others[len(shared) :]:
             if len(other) == len(span):
                 own = clipped[other]
-                fit += (np.vecdot(size - fit, own) / (np.vecdot(own, own) + 1e-9))[:, None] * own
+                rates = (np.vecdot(size, own) / (np.vecdot(own, own) + 1e-9))[:, None]
+                size -= rates * own
+                fit += rates * position[other]
         # Weights that explain little would only add their own noise.
-        fit *= fit.var(1, keepdims=True) > 0.1
-        weights[span] = np.exp(-fit.clip(0))
+        excess = fit.clip(0, 30) * (fit.clip(-REACH, REACH).var(1, keepdims=True) > 0.1)
+        # Wrong draws have slopes that outgrow the fit, so the weights fall faster than it rises.
+        weights[span] = np.exp(-excess - excess**2 / 4)
     return weights
 
 
