@@ -1,4 +1,4 @@
-"""ArviZ's convergence diagnostics, beside the exact moments."""
+"""Convergence diagnostics, beside the exact moments."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,26 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conjugacy.checking.averages import average
 from conjugacy.checking.draws import MIN_LENGTH, Draws, group_of, rows
-from conjugacy.checking.identities import standardised
 from conjugacy.checking.scores import Exact
+from conjugacy.numerics.diagnostics import rhat_and_ess
 
-MAX_DIAGNOSED = 200  # elements of one variable; each costs milliseconds
 COLUMNS = ["variable", "exact_mean", "mean", "exact_sd", "sd", "ess", "r_hat"]
-
-
-def _slowest(values: np.ndarray, chains: int) -> np.ndarray:
-    """The rows whose level or whose spread mixes worst, by a quick estimate."""
-    spread = np.abs(level := np.tanh(standardised(values)[0] / 2))
-    times = np.maximum(average(level, chains).time, average(spread, chains).time)
-    return np.argsort(-times)[:MAX_DIAGNOSED]
 
 
 def summarise(draws: Draws, exact: Mapping[str, Exact]) -> pd.DataFrame:
     """A table with a row for each element. What is not known is NaN."""
-    from arviz_stats.base import array_stats
-
     tables = []
     for name, values in draws.values.items():
         flat = rows(values)
@@ -34,16 +23,11 @@ def summarise(draws: Draws, exact: Mapping[str, Exact]) -> pd.DataFrame:
         if name in exact:
             table["exact_mean"], table["exact_sd"] = exact[name].mean, exact[name].sd
         moving = np.flatnonzero(np.ptp(flat, axis=1) > 0)
-        chosen = moving
-        if len(moving) > MAX_DIAGNOSED and draws.length >= MIN_LENGTH:
-            chosen = moving[_slowest(flat[moving], draws.chains)]
         ess, r_hat = np.full((2, len(flat)), np.nan)
-        if len(chosen) and draws.length >= MIN_LENGTH:
-            series = flat[chosen].reshape(-1, draws.chains, draws.length)
-            ess[chosen] = array_stats.ess(series)
-            if draws.chains > 1:
-                r_hat[chosen] = array_stats.rhat(series)
-        tables.append(table.assign(ess=ess, r_hat=r_hat))
+        if len(moving) and draws.length >= MIN_LENGTH:
+            series = flat[moving].T.reshape(draws.chains, draws.length, -1)
+            r_hat[moving], ess[moving] = rhat_and_ess(series)
+        tables.append(table.assign(ess=ess, r_hat=r_hat if draws.chains > 1 else np.nan))
     return pd.concat(tables) if tables else pd.DataFrame(columns=COLUMNS)
 
 

@@ -26,7 +26,7 @@ from conjugacy.sampler import Mode, NoDecayError
 from conjugacy.sampler.search import Territory, survey_modes
 
 # Budgets are in nominal seconds, so that what is done depends on no clock.
-GRADIENT_BUDGET = 3.0
+GRADIENT_BUDGET = 5.0
 LINE_BUDGET = 20.0
 TAIL_BUDGET = 1.0
 SEARCH_BUDGET = 3.0

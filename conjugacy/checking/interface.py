@@ -12,6 +12,7 @@ from conjugacy.checking.draws import MIN_LENGTH, Draws, posterior_of, read_draws
 from conjugacy.checking.report import Report
 from conjugacy.checking.scores import Findings, Scores
 from conjugacy.checking.significance import Tests, run_tests
+from conjugacy.inference.bambi import as_pymc
 from conjugacy.inference.inputs import bind
 from conjugacy.routes.runs import MAX_RHAT, MIN_DRAWS, listed
 
@@ -87,7 +88,7 @@ def check(idata: Any, model: Any = None, *, data: Any = None) -> Report:
     ----------
     idata : xarray.DataTree or xarray.Dataset
         The result of a sampler, or its `posterior` group alone. It is not changed.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         The model that was sampled. By default, that of the enclosing `with` block.
     data : optional
         Rows that replace the model's own, in any form that `posterior` takes.
@@ -116,6 +117,7 @@ def check(idata: Any, model: Any = None, *, data: Any = None) -> Report:
     >>> report.verdict
     'passed'
     """
+    idata, model = as_pymc(idata, model, data)
     inputs = bind(model, data)
     free = inputs.data.graph.free
     given, impossible = sift(read_draws(idata, inputs.data), inputs.data)

@@ -54,13 +54,11 @@ class Report:
 
     Examples
     --------
-    >>> import pymc as pm
-    >>> import conjugacy as cj
     >>> with pm.Model():
-    ...     y = pm.Binomial("y", 10, pm.Beta("p", 2, 5), observed=3)
-    ...     report = cj.check(cj.sample(random_seed=1, quiet=True))
+    ...     y = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[3, 5])
+    ...     report = cj.check(cj.sample(random_seed=2, quiet=True))
     >>> report.evidence
-    {'p': ['Beta posterior']}
+    {'rate': ['Gamma posterior']}
     """
 
     verdict: Literal["passed", "failed", "incomplete"]

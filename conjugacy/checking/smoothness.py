@@ -13,10 +13,13 @@ STEP = 0.4  # in conditional standard deviations
 PROBES = 200
 FOLLOWED = 8  # steps that are halved, of those that fit worst
 HALVINGS = 7
+FEW_HALVINGS = 3
+STEEP = 0.06  # a mismatch after those, just over what the kink of a Laplace density leaves
 MAX_JUMP = 0.02  # in the log density
 TINY = 1 / 16  # the share of a step over which the gradient is compared with the slope
 SLOPES = 32  # such short steps
-SUSPECT = 3.5  # standard errors in the mean of a gradient, past which its coordinate is probed
+SUSPECT = 2.6  # standard errors in one identity, past which its coordinate is probed
+OUTERMOST = 16
 
 type WithGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -53,8 +56,11 @@ class Smoothness:
             error = end[:, 0] - start[:, 0] - np.vecdot(there - here, slope + other) / 2
         return np.where(np.isfinite(error), np.abs(error), np.inf)
 
-    def _jumps(self, index: np.ndarray, directions: np.ndarray) -> bool:
-        """Whether steps from some of the draws meet a jump, a wall or a wrong gradient."""
+    def _jumps(self, index: np.ndarray, directions: np.ndarray, steep: float = np.inf) -> bool:
+        """Whether steps from some of the draws meet a jump, a wall or a wrong gradient.
+
+        A mismatch over `steep` after a few halvings counts as a wall too.
+        """
         start, vectors = self.states[index], self.vectors[index]
         steps = STEP * directions * self.lengths[index]
         steps /= np.maximum(np.abs(np.vecdot(steps, self.gradients[index])) / 2, 1)[:, None]
@@ -62,8 +68,10 @@ class Smoothness:
         if np.median(self._mismatch(start[:SLOPES], nearby)) > TINY * MAX_JUMP:
             return True
         end = self._state(vectors + steps)
-        for _ in range(HALVINGS):
+        for halving in range(HALVINGS):
             errors = self._mismatch(start, end)
+            if halving == FEW_HALVINGS and errors.max() > steep:
+                return True
             worst = np.argsort(-errors)[: min(FOLLOWED, np.count_nonzero(errors > MAX_JUMP))]
             if not len(worst):
                 return False
@@ -80,20 +88,28 @@ class Smoothness:
             directions[:, span] = noise / np.sqrt(len(span) * len(spans))
         return self._jumps(index, directions)
 
-    def _jumps_uphill(self, span: np.ndarray) -> bool:
-        """A gradient whose mean is not zero points at the wall, if a wall is the cause."""
-        slopes = self.gradients[:, span] * self.lengths[:, span]
-        z = slopes.mean(0) / (slopes.std(0) + 1e-12) * np.sqrt(len(slopes))
-        if np.abs(z).max() < SUSPECT:
+    def _jumps_where_suspect(self, span: np.ndarray) -> bool:
+        """Look harder along a coordinate that seems to break an identity, as a wall would make it.
+
+        A mean gradient points at the wall. One in a tail is met by steps from the outermost draws.
+        """
+        values, slopes = self.vectors[:, span], self.gradients[:, span]
+        terms = np.stack([slopes * self.lengths[:, span], 1 + (values - values.mean(0)) * slopes])
+        z = terms.mean(1) / (terms.std(1) + 1e-12) * np.sqrt(len(slopes))
+        worst = np.abs(z).max(0).argmax()
+        if np.abs(z).max() ** 2 < SUSPECT**2 + 2 * np.log(len(span)):
             return False
-        index = self.rng.permutation(len(self.vectors))[:PROBES]
-        directions = np.zeros((len(index), self.vectors.shape[1]))
-        directions[:, span[np.abs(z).argmax()]] = np.sign(z[np.abs(z).argmax()])
-        return self._jumps(index, directions)
+        some, order = self.rng.permutation(len(values))[: 2 * PROBES], values[:, worst].argsort()
+        low, high = order[:OUTERMOST], order[-OUTERMOST:]
+        directions = np.zeros((len(some) + len(low) + len(high), self.vectors.shape[1]))
+        signs = [np.sign(z[0, worst]), -1, 1]
+        directions[:, span[worst]] = np.repeat(signs, [len(some), len(low), len(high)])
+        # Too few draws may have touched a steep wall for their gradients to balance.
+        return self._jumps(np.concatenate([some, low, high]), directions, STEEP)
 
     def smooth_variables(self, spans: Mapping[str, np.ndarray]) -> list[str]:
         """Those of the variables, each with its coordinates, for which the identities hold."""
         names = [name for name, span in spans.items() if self.finite[span].all()]
         if names and self._jumps_at_random([spans[name] for name in names]):
             names = [name for name in names if not self._jumps_at_random([spans[name]])]
-        return [name for name in names if not self._jumps_uphill(spans[name])]
+        return [name for name in names if not self._jumps_where_suspect(spans[name])]

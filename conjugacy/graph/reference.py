@@ -21,7 +21,7 @@ from conjugacy.graph.model import lower
 
 CONFIRMED_POINTS = 3
 CHUNK_VALUES = 4_000_000  # intermediate values held at once
-VALUE_COST = 2e-9  # nominal seconds for each of them
+VALUE_COST = 5e-9  # nominal seconds for each of them
 CALL_COST = 1e-4  # nominal seconds for one call of a compiled graph
 # The rewrites that PyMC applies before it takes a gradient. They keep log(1 - sigmoid(x)) finite.
 _STABILISE = ("canonicalize", "stabilize", "local_check_parameter_to_ninf_switch")

@@ -70,6 +70,12 @@ def soft_wall():
     return lambda z: {"x": quantile(z(5))}
 
 
+def steep_wall_in_a_tail():
+    pm.Potential("wall", -pt.softplus(300 * (pm.Normal("x", shape=3) - 2)))
+    quantile = _gridded(lambda x: -np.logaddexp(0, 300 * (x - 2)))
+    return lambda z: {"x": quantile(z(3))}
+
+
 def jump():
     pm.Potential("jump", 0.7 * (pm.Normal("x", shape=2) > 0.3)), pm.Normal("other", shape=3)
     quantile = _gridded(lambda x: 0.7 * (x > 0.3))
@@ -105,7 +111,7 @@ def counts():
 
 SMOOTH = [ridge, funnel, horseshoe, kinks_and_heavy_tails]
 ROUGH = [jump, wall, staircase, angles]
-LAWS = [*SMOOTH, skewed, soft_wall, *ROUGH, counts]
+LAWS = [*SMOOTH, skewed, soft_wall, steep_wall_in_a_tail, *ROUGH, counts]
 
 
 class Bench:
