@@ -1,7 +1,8 @@
-"""Hold any sampler's draws against the exact posterior.
+"""Test whether any sampler's draws follow a model's posterior.
 
-Every comparison turns the draws into scores that are standard normal if the draws are right
-(`scores`), and one battery of tests then judges all the scores together (`significance`).
+`comparison` chooses the evidence for each variable. Where a law can be derived, and PyMC's own
+density confirms it, draws become scores that are standard normal if they are right. Elsewhere
+`general` uses PyMC's density and its gradient. `significance` then judges all the evidence at once.
 """
 
 from conjugacy.checking.interface import check

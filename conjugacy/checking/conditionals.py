@@ -50,6 +50,7 @@ def _against(law: str, given: Sequence[str]) -> str:
 def conjugate_scores(
     name: str, branches: Branches, given: Sequence[str], draws: Draws, rng: np.random.Generator
 ) -> Scores:
+    """Score a conjugate variable under its named law, given the variables `given`."""
     positions, found, independent = [], [], True
     for branch, index, points in _batches(branches, draws, len(draws.labels[name])):
         law = branch.blocks[name].law(points, len(index) if branch.plan.remainder else None)
@@ -64,7 +65,7 @@ def conjugate_scores(
 
 
 def gaussian_scores(branches: Branches, given: Sequence[str], draws: Draws) -> list[Scores]:
-    """The whole block, whitened: a fault along a ridge, or across it, is then plain to see."""
+    """Score the Gaussian block after whitening it, so that a ridge hides no fault."""
     first = branches[0][0].gaussian
     assert first is not None
     columns, piloted = first.columns, set()
@@ -76,8 +77,7 @@ def gaussian_scores(branches: Branches, given: Sequence[str], draws: Draws) -> l
             branch.gaussian.set_pilot(Points(branch.data, draws.at(index[-1:])))
         values[:, index] = branch.gaussian.standardise(points, len(index), points.values)
     # Each whitened coordinate goes by the name of the element that it moves most.
-    basis = branch.gaussian.pilot.basis  # type: ignore[union-attr]
-    column = abs(basis).argmax(axis=0) if len(values) else np.empty(0, int)
+    column = branch.gaussian.leading  # type: ignore[union-attr]
     owner = np.searchsorted(columns.starts, column, side="right") - 1
     groups = []
     for position, name in enumerate(columns.shapes):
@@ -113,6 +113,7 @@ def _forward_scores(name: str, data: Binding, draws: Draws, rng: np.random.Gener
 def compare_forward(
     names: Sequence[str], data: Binding, draws: Draws, findings: Findings, rng: np.random.Generator
 ) -> None:
+    """Score each variable that has no data below it, such as a missing value."""
     for name in names:
         parents = [other for other in data.graph.free if other in data.graph.parents(name)]
         if findings.ready([name], parents, draws):

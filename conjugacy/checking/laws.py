@@ -29,7 +29,7 @@ def rounding_cell(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def cdf_scores(
     cdf: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Randomised over the rounding interval, wherever that can hold noticeable mass."""
+    """Score draws by a CDF. Where a float's rounding interval holds mass, pick a point in it."""
     size = np.abs(x)
     width = 1e4 * CELL * np.finfo(x.dtype).eps
     piled = size.min(initial=1) < 1e-25 or np.abs(size - 1).min(initial=1) < width
@@ -59,7 +59,7 @@ def _bartlett(nu: np.ndarray, whitened: np.ndarray) -> np.ndarray:
 
 
 def law_scores(law: Law, x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
-    """Scores (points, ...) of whole events, and whether those of one event are independent.
+    """Score draws (points, ...), and say whether the scores of one event are independent.
 
     The law is the same at all points, or has them as its first axis.
     """

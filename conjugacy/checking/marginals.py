@@ -20,6 +20,8 @@ type Simulate = Callable[[int], Mapping[str, np.ndarray]]
 
 
 def describe_law(law: Law) -> Exact:
+    """The marginals of a named law."""
+
     def cdf(element: int, grid: np.ndarray) -> np.ndarray:
         at = np.unravel_index(element, law.shape)
         batch, event = at[: len(law.batch_shape)], at[len(law.batch_shape) :]
@@ -30,13 +32,13 @@ def describe_law(law: Law) -> Exact:
 
 
 def marginal_scores(name: str, law: Law, draws: Draws, rng: np.random.Generator) -> Scores:
-    """Raises NotImplementedError if the elements have no named law."""
+    """Score each element by its CDF. This raises NotImplementedError if it has none."""
     scores = cdf_scores(law.cdf, draws.as_stored(name), rng).reshape(draws.count, -1).T
     return Scores(name, "exact marginal", draws.labels[name], scores)
 
 
 def describe_sample(sample: np.ndarray, weights: np.ndarray | None = None) -> Exact:
-    """From rows of exact draws, or of weighted nodes."""
+    """The marginals that rows of exact draws, or of weighted nodes, stand for."""
     mean = np.average(sample, 1, weights)
     sd = np.sqrt(np.average((sample - mean[:, None]) ** 2, 1, weights))
 
@@ -88,7 +90,7 @@ def joint_scores(
     weights: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[list[str], np.ndarray]:
-    """Labels and scores of draws (n, d) along the diagonals of the nodes' whitened coordinates.
+    """Score and label draws (n, d) along the diagonals of the nodes' whitened coordinates.
 
     `names` has each coordinate's variable. With the marginals, these test its correlations.
     """

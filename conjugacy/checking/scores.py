@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from conjugacy.checking.draws import Draws, rows
+from conjugacy.checking.draws import Draws
 from conjugacy.routes.runs import listed
-
-__all__ = ["rows"]
 
 LIMIT = 8.0  # of a score; a CDF rounds to 1 just beyond it
 

@@ -83,4 +83,7 @@ def test_rows_of_another_number_are_confirmed(likelihood, contained):
     report = cj.check(
         cj.sample(model=model, data=data, random_seed=0, quiet=True), model, data=data
     )
-    assert report.passed and not report.notes, report
+    assert not report.notes and not report.unchecked and not report.unseen, report
+    # The draws must be held against the posterior of the other rows.
+    errors = (report.summary["mean"] - report.summary["exact_mean"]) / report.summary["exact_sd"]
+    assert (errors.abs() < 4 / np.sqrt(report.ess)).all()
