@@ -22,6 +22,7 @@ from conjugacy.errors import InvalidInputError
 from conjugacy.graph import cholesky_coordinates, interpreter
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph, lower
+from conjugacy.graph.root_priors import root_log_density
 from conjugacy.model.ranges import require
 
 # Without these, log(1 - sigmoid(x)) and its like lose their tails, and the density is not PyMC's.
@@ -53,9 +54,17 @@ def log_density_graphs(
 
     They are graphs of the value variables of `unconstrained`, and of the others' plain values.
     """
-    if not names:
-        return []
-    model, unconstrained = graph.model, set(unconstrained)
+    chosen = set(unconstrained)
+    terms = {name: root_log_density(graph, name, name in chosen) for name in names}
+    if rest := [name for name in names if terms[name] is None]:
+        terms.update(zip(rest, _rewritten_graphs(graph, rest, chosen), strict=True))
+    return [terms[name] for name in names]
+
+
+def _rewritten_graphs(
+    graph: ModelGraph, names: Sequence[str], unconstrained: Container[str]
+) -> list[Variable]:
+    model = graph.model
     needed = _with_ancestors(graph, names)
     values, transforms = {}, {}
     for rv in needed:

@@ -56,7 +56,7 @@ def _why_no_evidence(problem: Problem, route: Route, run: Run) -> str:
         return f"the run has not converged: {run.problem}"
     if run.moved is None and "diverging" in run.stats:
         return "PyMC's samplers do not estimate it"
-    return f"the {route.method} method explored this posterior by moves that do not estimate it"
+    return f"the {route.method} method made local moves, or too few draws to estimate it"
 
 
 def _add_log_densities(

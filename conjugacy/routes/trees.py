@@ -174,6 +174,8 @@ def collect(
         data.evaluate(variable, trial)
     held = max(held, sum(value.size for value in trial.memo.values()) // 4)
     step = max(-(-8 // chains), CHUNK_VALUES // max(held * chains, 1))
+    transformed = stored.keys() & {v.name for v in data.graph.value_variables.values()}
+    transformed -= data.graph.free.keys()
     starts, finished = range(0, draws, step), set()
 
     def fill(task: tuple[int, np.random.Generator]) -> None:
@@ -183,7 +185,12 @@ def collect(
         # A block may hand over the value of a graph variable, under that variable.
         points = Points(data, drawn := drawer(index, generator), dict(drawn))
         for name, variable in stored.items():
-            values = np.broadcast_to(data.evaluate(variable, points), (*shapes[name], len(index)))
+            values = data.evaluate(variable, points)
+            if (
+                name in transformed and name in points.values
+            ):  # the plain value may have underflowed
+                values = np.where(np.isfinite(values), values, points.values[name])
+            values = np.broadcast_to(values, (*shapes[name], len(index)))
             values = np.moveaxis(values, -1, 0).reshape(chains, len(span), *shapes[name])
             out[name][:, start : start + step] = values
         finished.add(start)
