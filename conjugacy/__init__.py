@@ -29,6 +29,7 @@ _HOMES = {
     "bayes_factor": "inference.bayes_factor",
     "compare_arms": "inference.arms",
     "compute_log_likelihood": "inference.log_likelihood",
+    "loo": "inference.importance_loo",
     "sample": "inference.sampling",
     "memberships": "inference.mixture_rows",
     "predictive_logpdf": "inference.mixture_rows",

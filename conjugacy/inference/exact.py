@@ -99,7 +99,7 @@ class Posterior(Mapping[str, Law]):
 
     def __reduce__(self) -> Recipe:
         model = self.inputs.data.graph.model
-        return recipe(model, _solve, self.inputs, self.collapsed.statistics)
+        return recipe(model, solve, self.inputs, self.collapsed.statistics)
 
     def _predict(self, name: str, covariates: Any = None) -> Law:
         from conjugacy.inference.predictive import predict
@@ -458,12 +458,13 @@ def posterior(model: Any = None, *, data: Any = None) -> Posterior:
     if is_bambi(model):
         raise InvalidInputError("posterior takes a PyMC model. For a Bambi model, use cj.sample.")
     inputs = bind(model, data)
-    post = _solve(inputs)
+    post = solve(inputs)
     warn_if_centred(inputs.data.graph.model)
     return post
 
 
-def _solve(inputs: Inputs, statistics: Mapping[str, FactorStatistics] | None = None) -> Posterior:
+def solve(inputs: Inputs, statistics: Mapping[str, FactorStatistics] | None = None) -> Posterior:
+    """The posterior of a bound model. `statistics` saves reading the rows of the factors in it."""
     structure = factorize(inputs.data.graph)
     plan = make_plan(structure.variables, structure.factors)
     if not plan.closed_form:

@@ -1,6 +1,6 @@
 """Exact leave-one-out, in the form that ArviZ compares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from conjugacy.routes.trees import Labels
 
 @dataclass(kw_only=True, repr=False)
 class ExactLOO(ELPDDataLOO):
-    """No draws were used, so there is no Pareto k."""
+    """ArviZ's leave-one-out result. No draws were used, so it has no Pareto k."""
 
     def _header(self) -> str:
         return f"Computed exactly, leaving out each of {self.n_data_points} observations."
@@ -54,38 +54,47 @@ def _pointwise(links: LinkLaws, inputs: Inputs, name: str) -> tuple[np.ndarray, 
 
 
 def _labelled(inputs: Inputs, name: str, values: np.ndarray) -> xr.DataArray:
-    labels = Labels.of(inputs.data, with_rows=False)
-    named = [*labels.dims.get(name, ()), *[None] * values.ndim]
-    dims = [named[axis] or f"{name}_dim_{axis}" for axis in range(values.ndim)]
-    coords = {
-        dim: labels.coords[dim] if len(labels.coords.get(dim, ())) == length else np.arange(length)
-        for dim, length in zip(dims, values.shape, strict=True)
-    }
-    return xr.DataArray(values, {k: np.asarray(v) for k, v in coords.items()}, dims, name)
+    dims, coords = Labels.of(inputs.data, with_rows=False).axes(name, values.shape)
+    sizes = zip(dims, values.shape, strict=True)
+    labels = {dim: np.asarray(coords.get(dim, range(length))) for dim, length in sizes}
+    return xr.DataArray(values, labels, dims, name)
 
 
-def leave_one_out(links: LinkLaws, inputs: Inputs, var_name: Any) -> ExactLOO:
+def likelihoods_named(inputs: Inputs, var_name: Any) -> list[str]:
+    """The likelihoods whose rows are pooled. An imputed variable stands for its observed part."""
     observed = inputs.data.graph.observed
     asked: Sequence[Any] = var_name if isinstance(var_name, list | tuple) else [var_name]
     asked = [f"{n}_observed" if f"{n}_observed" in observed else n for n in asked or [None]]
-    names = [likelihood_named(observed, name, "var_name") for name in asked]
-    results = [_pointwise(links, inputs, name) for name in names]
-    without, within = (
-        np.concatenate([array.ravel() for array in arrays]) if len(names) > 1 else arrays[0]
-        for arrays in zip(*results, strict=True)
-    )
-    if not without.size:
-        raise InvalidInputError(f"There is no row of {', '.join(map(repr, names))} to leave out.")
-    label = "+".join(names)
-    return ExactLOO(
-        elpd=float(without.sum()),
-        se=float(np.sqrt(without.size * without.var())),
-        p=float((within - without).sum()),
-        n_samples=0,
-        n_data_points=without.size,
-        scale="log",
-        warning=False,
-        good_k=None,
-        elpd_i=_labelled(inputs, label, without),
-        p_loo_i=_labelled(inputs, label, within - without),
-    )
+    return [likelihood_named(observed, name, "var_name") for name in asked]
+
+
+def pooled(inputs: Inputs, results: Mapping[str, Sequence[np.ndarray]]) -> list[xr.DataArray]:
+    """Several likelihoods' pointwise arrays end to end, or one likelihood's with its labels."""
+    arrays = [
+        np.concatenate([array.ravel() for array in parts]) if len(parts) > 1 else parts[0]
+        for parts in zip(*results.values(), strict=True)
+    ]
+    if not arrays[0].size:
+        raise InvalidInputError(f"There is no row of {', '.join(map(repr, results))} to leave out.")
+    return [_labelled(inputs, "+".join(results), array) for array in arrays]
+
+
+def totals(without: xr.DataArray, within: xr.DataArray) -> dict[str, Any]:
+    """The fields of ArviZ's result, from each row's log density without it and with it."""
+    effective = (within - without).rename(without.name)
+    return {
+        "elpd": float(without.values.sum()),
+        "se": float(np.sqrt(without.size * without.values.var())),
+        "p": float(effective.values.sum()),
+        "n_data_points": without.size,
+        "scale": "log",
+        "elpd_i": without,
+        "p_loo_i": effective,
+    }
+
+
+def leave_one_out(links: LinkLaws, inputs: Inputs, var_name: Any) -> ExactLOO:
+    """The result of `Posterior.loo`."""
+    names = likelihoods_named(inputs, var_name)
+    without, within = pooled(inputs, {name: _pointwise(links, inputs, name) for name in names})
+    return ExactLOO(**totals(without, within), n_samples=0, warning=False, good_k=None)

@@ -150,6 +150,24 @@ class Fill:
         return _operations(np.diff(self.starts)) / 2
 
 
+def solve_norms_at_points(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, fill: Fill, lower: np.ndarray
+) -> np.ndarray:
+    """|L⁻¹a|² for sparse rows a at several points, (points, rows). L's last row is left out.
+
+    `values` (points, entries) fills the rows. `lower` (points, entries) fills the factor's pattern,
+    with the reciprocal of each diagonal entry in its place.
+    """
+    heads, lengths = fill.starts[:-1], np.diff(fill.starts)
+    parent = np.where(lengths > 1, fill.rows[heads + (lengths > 1)], len(heads))
+    scales = lower[:, heads]
+    scales[:, -1] = 0
+    units, pivots = lower * np.repeat(scales, lengths, axis=1), scales**-2.0
+    rows, solve = (starts.astype(np.int64), columns.astype(np.int64)), _solve_norms.compiled
+    points = zip(*map(np.ascontiguousarray, (values, units, pivots)), strict=True)
+    return np.array([solve(*rows, a, fill.starts, fill.rows, u, d, parent) for a, u, d in points])
+
+
 def fill_reducing_order(pattern: sparse.csc_array) -> np.ndarray:
     """Minimum degree, with the dense border set aside: it would make the search quadratic."""
     size, degree = pattern.shape[0], np.diff(pattern.indptr)
