@@ -17,6 +17,9 @@ from conjugacy.model.plan import make_plan
 
 # PyTensor's Python linker: the same graph that PyMC compiles, without the wait.
 SLOW_AND_SURE = Mode(linker="py", optimizer="fast_compile")
+OLD_PYMC = pm.__version__.startswith(("6.3.", "6.4."))
+# PyMC 6.3 computes constants such as log Γ(3) in single precision, so its density has fewer digits.
+ROUNDING = 1e-5 if pm.__version__.startswith("6.3.") else 1e-8
 
 
 def model_log_density(model):

@@ -264,7 +264,8 @@ def named_dims():
     p = pmd.Beta("p", 2, 3, dims=("group",))
     mu = pmd.Normal("mu", 1, 2, dims=("group",))
     index = pmd.Data("index", g, dims=("row",))
-    pmd.Bernoulli("y", p.isel(group=index), observed=pmd.Data("flips", flips, dims=("row",)))
+    if hasattr(pmd, "Bernoulli"):  # which PyMC 6.3 lacks
+        pmd.Bernoulli("y", p.isel(group=index), observed=pmd.Data("flips", flips, dims=("row",)))
     pmd.Normal("z", mu.isel(group=index), 1, observed=pmd.Data("real", real, dims=("row",)))
 
 

@@ -110,7 +110,8 @@ def _split_square(links: Links, node: Apply) -> SplitCovariance | None:
         return None
     if not links.graph.dependencies(root):  # PyTensor multiplies constants out first
         return None
-    is_cholesky = left.owner and isinstance(left.owner.op, SpecifyAssumptions)
+    tagged = getattr(left.tag, "lower_triangular", False)  # as PyMC 6.3 marks it
+    is_cholesky = tagged or (left.owner and isinstance(left.owner.op, SpecifyAssumptions))
     square = matrices.on_points(_square_of_cholesky if is_cholesky else lambda r: r @ r.mT)
     product = _scalar_and_rest(links, root)
     if product and not (is_cholesky and product[0].domain > Domain.SIGNED):

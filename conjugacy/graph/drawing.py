@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.truncated import TruncatedRV
-from pymc.logprob.abstract import _logcdf
 from pytensor.graph.basic import Variable
 
 from conjugacy.graph import interpreter
@@ -32,7 +32,7 @@ def _counts_from_lower_bound(
     values = dict(zip(own, inputs, strict=False))
     shape = interpreter.run([base.default_output()], dict(values), (rng, count))[0].shape
     at = pt.tensor(dtype="float64", shape=(None,) * rv.type.ndim)
-    graph = _logcdf(base.op, at, *base.inputs)
+    graph = pm.logcdf(base.default_output(), at)
 
     def cdf(counts: np.ndarray) -> np.ndarray:
         return np.exp(interpreter.run([graph], {**values, at: counts})[0])

@@ -23,19 +23,28 @@ from conjugacy.graph.variables import components, is_improper, is_library_class,
 
 REAL, SCALE = Domain.REAL, Domain.SIGNED  # the signs of data are checked when drawing
 
-# The widest domain of each parameter, where a density's own ranges do not give it.
-_WIDEST: dict[type, tuple[Domain, ...]] = {
+# The widest domain of each parameter, where a density's own ranges do not give it. A parameter
+# that has None must be known.
+_WIDEST: dict[type, tuple[Domain | None, ...]] = {
+    basic.BetaBinomialRV: (None, SCALE, SCALE),
     basic.CauchyRV: (REAL, SCALE),
     basic.GumbelRV: (REAL, SCALE),
     basic.HalfNormalRV: (REAL, SCALE),
     basic.LogisticRV: (REAL, SCALE),
     basic.StudentTRV: (SCALE, REAL, SCALE),
+    continuous.AsymmetricLaplaceRV: (SCALE, SCALE, REAL),
+    continuous.ExGaussianRV: (REAL, SCALE, SCALE),
     continuous.HalfCauchyRV: (SCALE,),
     continuous.HalfStudentTRV: (SCALE, SCALE),
+    continuous.KumaraswamyRV: (SCALE, SCALE),
+    continuous.MoyalRV: (REAL, SCALE),
+    continuous.SkewNormalRV: (REAL, SCALE, REAL),
+    continuous.SkewStudentTRV: (SCALE, SCALE, REAL, SCALE),
+    continuous.TruncatedNormalRV: (REAL, SCALE, None, None),
+    multivariate.DirichletMultinomialRV: (None, SCALE),
     DiracDeltaRV: (REAL,),
     ExponentialFamilyRV: (REAL,),
 }
-_DRAWN_BY_PARTS = (continuous.WeibullBetaRV, continuous.HalfCauchyRV, continuous.HalfStudentTRV)
 _NOT_DRAWN = (continuous.PolyaGammaRV, multivariate.CARRV, multivariate.ICARRV)
 
 
@@ -58,7 +67,7 @@ def is_drawable(links: Links, rv: Tensor) -> bool:
         return links(weights).domain <= SCALE and all(is_drawable(links, part) for part in parts)
     if isinstance(op, ConjugatePriorRV) and not op.prior.has_normalizer:
         return False
-    simple = isinstance(op, (RandomVariable, DiracDeltaRV, *_DRAWN_BY_PARTS))
+    simple = isinstance(op, (RandomVariable, continuous.WeibullBetaRV, *_WIDEST))
     return simple and _parameters_stay_in_range(links, rv)
 
 
@@ -85,6 +94,6 @@ def _parameters_stay_in_range(links: Links, rv: Tensor) -> bool:
         domains = (allowed.domain if allowed else REAL for allowed in ranges)
         widest = tuple(SCALE if domain == Domain.POSITIVE else domain for domain in domains)
     return widest is not None and all(
-        not links.unknowns(parameter) or links(parameter).domain <= domain
+        not links.unknowns(parameter) or (domain is not None and links(parameter).domain <= domain)
         for parameter, domain in zip(parameters, widest, strict=False)
     )

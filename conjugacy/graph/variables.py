@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.scalar as scalars
 import pytensor.tensor as pt
 from pymc.distributions import continuous, discrete, mixture, multivariate, timeseries, transforms
@@ -40,6 +41,9 @@ _NORMALISED = (
     *(multivariate.LKJCorrRV, multivariate.StickBreakingWeightsRV),
     *(ConjugatePriorRV, ExponentialFamilyRV),
 )
+# Before PyMC 6.5 these densities had a wrong constant.
+_LKJ = (multivariate.LKJCorrRV, multivariate._LKJCholeskyCovRV)
+_MISNORMALISED = _LKJ if tuple(map(int, pm.__version__.split(".")[:2])) < (6, 5) else ()
 _NORMALISED_MODULES = (continuous.__name__, discrete.__name__, MvNormalRV.__module__)
 
 
@@ -89,6 +93,8 @@ def is_improper(op: Any) -> bool:
 def mass_is_known(graph: ModelGraph, rv: Tensor) -> bool:
     """Whether a distribution, with those that it is made of, is known to integrate to 1."""
     op = rv.owner.op
+    if isinstance(op, _MISNORMALISED):
+        return False
     for each in (op, getattr(op, "base_rv_op", op)):
         listed = isinstance(each, _NORMALISED) or type(each).__module__ in _NORMALISED_MODULES
         if not listed or is_improper(each) or not is_library_class(each):

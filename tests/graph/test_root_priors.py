@@ -8,7 +8,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.graph.root_priors import root_log_density
-from tests.oracle import SLOW_AND_SURE
+from tests.oracle import ROUNDING, SLOW_AND_SURE
 
 PRIORS = {
     "Normal": {"mu": 1.5, "sigma": 2.5},
@@ -39,7 +39,7 @@ def test_the_density_is_pymcs(name):
     [theirs], [value] = model.logp(jacobian=False, sum=False), model.value_vars
     values = np.array([[-300, -30, -0.4, 1.1], [300, 30, 2.2, 0]])
     expected = [theirs.eval({value: at}, mode=SLOW_AND_SURE) for at in values.T]
-    np.testing.assert_allclose(density(model, values).T, expected, rtol=1e-12)
+    np.testing.assert_allclose(density(model, values).T, expected, rtol=1e-12, atol=ROUNDING)
 
 
 def test_a_vague_gamma_goes_on_where_its_value_underflows():

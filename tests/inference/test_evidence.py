@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import conjugacy as cj
+from tests.oracle import OLD_PYMC
 
 
 def lkj(sd_dist, n=2):
@@ -32,6 +33,8 @@ NOT_KNOWN = {
     "custom": lambda: pm.CustomDist("x", logp=lambda x: -(x**2)),
     "ordered": lambda: pm.Normal("x", [0, 1], transform=pm.distributions.transforms.ordered),
 }
+if OLD_PYMC:  # whose LKJ densities have a wrong constant
+    NOT_KNOWN |= {name: NORMALISED.pop(name) for name in ("lkj", "lkj of three", "correlation")}
 
 
 def attributes(prior, weight):

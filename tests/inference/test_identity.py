@@ -8,25 +8,25 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.routes.problem import Problem
 from tests import zoo
-from tests.oracle import closed_form_gaps, identity_gaps
+from tests.oracle import ROUNDING, closed_form_gaps, identity_gaps
 
 
 @pytest.mark.parametrize("name", zoo.EXACT)
 def test_closed_forms(name):
     model = zoo.EXACT[name]()
     post = cj.posterior(model)
-    np.testing.assert_allclose(identity_gaps(model), 0, atol=1e-8)
+    np.testing.assert_allclose(identity_gaps(model), 0, atol=ROUNDING)
     if post.plan.scales:
         gaps = closed_form_gaps(model, post)
         constant = gaps[0] if post.log_evidence is None else post.log_evidence
-        np.testing.assert_allclose(gaps, constant, atol=1e-8)
+        np.testing.assert_allclose(gaps, constant, atol=ROUNDING)
 
 
 @pytest.mark.parametrize("name", zoo.COLLAPSED)
 def test_collapsed_models(name):
     build = zoo.COLLAPSED[name]
     assert sorted(cj.explain(build()).plan.remainder) == sorted(build.remainder)
-    np.testing.assert_allclose(identity_gaps(build()), 0, atol=1e-8)
+    np.testing.assert_allclose(identity_gaps(build()), 0, atol=ROUNDING)
 
 
 @pytest.mark.parametrize("name", zoo.LOOKALIKES)
@@ -36,7 +36,7 @@ def test_lookalikes_are_refused_and_keep_their_density(name):
     gaps = identity_gaps(zoo.LOOKALIKES[name]())
     # The oracle leaves out every Jacobian, even an observed variable's, which is a constant.
     constant = -zoo.x.sum() if name == "transformed_observations" else 0
-    np.testing.assert_allclose(gaps, constant, atol=1e-8)
+    np.testing.assert_allclose(gaps, constant, atol=ROUNDING)
 
 
 def test_cancellation_at_a_huge_concentration_never_looks_likely():

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, special, stats
 
 import conjugacy as cj
+from tests.oracle import SLOW_AND_SURE
 
 ARMS = ["old", "new", "$x_{$"]
 ALPHA, BETA = np.array([102, 122, 113]), np.array([905, 885, 894])
@@ -187,3 +188,34 @@ def test_each_segment_is_a_comparison_of_its_own():
 def test_what_is_no_set_of_arms_is_refused(names):
     with pytest.raises(cj.InvalidInputError):
         cj.compare_arms(cj.posterior(experiment()), names)
+
+
+LEAVES = {
+    "TruncatedNormal": lambda r: {"mu": -r, "sigma": r, "lower": 1},
+    "Kumaraswamy": lambda r: {"a": r, "b": 2.5},
+    "SkewNormal": lambda r: {"mu": r, "sigma": r, "alpha": -r},
+    "SkewStudentT": lambda r: {"a": r + 2, "b": 9, "mu": -r, "sigma": r},
+    "ExGaussian": lambda r: {"mu": -r, "sigma": 0.5, "nu": r},
+    "Moyal": lambda r: {"mu": -r, "sigma": r},
+    "AsymmetricLaplace": lambda r: {"kappa": r + 1, "mu": -r, "b": 2.5},
+    "BetaBinomial": lambda r: {"n": 9, "alpha": r, "beta": 2.5},
+    "DirichletMultinomial": lambda r: {"n": 9, "a": r * np.array([1, 2.5])},
+}
+
+
+@pytest.mark.parametrize("name", LEAVES)
+def test_a_leaf_of_any_plain_distribution_is_drawn_given_its_parent(name):
+    distribution, count = getattr(pm, name), 4000
+    with pm.Model():
+        rate = pm.Gamma("rate", 2, 1)
+        pm.Poisson("y", rate, observed=[1, 2])
+        distribution("leaf", **LEAVES[name](rate), shape=(3, 2))
+        post = cj.posterior()
+    assert repr(post["rate"]) == "Gamma(alpha=5, beta=3)"
+    ours = post.sample(count, chains=1, random_seed=1)["posterior"]["leaf"].values[0]
+    rates = np.random.default_rng(2).gamma(5, 1 / 3, (count, 1, 1))
+    leaf = distribution.dist(**LEAVES[name](rates), shape=(count, 3, 2))
+    theirs = pm.draw(leaf, random_seed=3, mode=SLOW_AND_SURE)
+    # The difference of two elements tests that they share their parent, and nothing else.
+    for statistic in (lambda x: x[:, 0, 0], lambda x: x[:, 0, 0] - x[:, 1, 0]):
+        assert stats.ks_2samp(statistic(ours), statistic(theirs)).pvalue > 1e-4
