@@ -47,8 +47,7 @@ class Reference:
     ) -> "Reference":
         """Take graphs as PyMC builds them, and put the binding's data in place of the model's."""
         tensors = {
-            name: pt.tensor(name, dtype=v.type.dtype, shape=v.type.shape)
-            for name, v in inputs.items()
+            name: pt.TensorType(v.type.dtype, v.type.shape)(name) for name, v in inputs.items()
         }
         swaps = {v: v.type.filter_variable(tensors[name]) for name, v in inputs.items()}
         outputs = lower(clone_replace(list(outputs), swaps))

@@ -26,7 +26,7 @@ _PLAIN = (
 def root_log_density(graph: ModelGraph, name: str, unconstrained: bool) -> Variable | None:
     """The graph that `log_density_graphs` would give, or None if this is no such prior."""
     rv = graph.model.named_vars[name]
-    if graph.free.get(name) is not rv or type(rv.owner.op) not in _PLAIN:
+    if name not in graph.free or graph.free[name] is not rv or type(rv.owner.op) not in _PLAIN:
         return None
     own = graph.value_variables[name] if unconstrained else graph.placeholder(name)
     transform = graph.transforms[name] if unconstrained else None

@@ -34,7 +34,7 @@ SAMPLED_ROWS = 50  # from which the efficiency of the chains is estimated
 
 @dataclass(kw_only=True, repr=False)
 class IntegratedLOO(ELPDDataLOO):
-    """ArviZ's leave-one-out result. `integrated` marks the rows whose blocks were integrated out."""
+    """ArviZ's leave-one-out result. `integrated` marks the rows that were integrated."""
 
     integrated: xr.DataArray
 
@@ -126,7 +126,7 @@ def loo(idata: xr.DataTree, model: Any = None, *, var_name: Any = None) -> ELPDD
     draws, inner = as_pymc(idata, model)
     posterior, inputs = posterior_group(draws), bind(inner)
     names = likelihoods_named(inputs, var_name)
-    observed = idata.children.get("observed_data", {})
+    observed: Any = idata.children.get("observed_data", {})
     for name in [name for name in names if name in observed]:
         own = inputs.data.value(inputs.data.graph.observations[name])
         if not np.array_equal(np.ravel(observed[name]), own.ravel()):

@@ -58,6 +58,17 @@ def test_the_log_likelihood_is_bambis_own():
         xr.testing.assert_allclose(ours["real"], theirs["log_likelihood"]["real"])
 
 
+def test_check_and_loo_read_draws_in_bambis_form():
+    model = build("gaussian")
+    tree = cj.sample(model=model, random_seed=1, quiet=True)
+    model.compute_log_likelihood(tree)
+    assert cj.loo(tree, model).elpd == pytest.approx(az.loo(tree).elpd, abs=0.2)
+    model.predict(tree, data=ROWS[:3])
+    assert cj.check(tree, model).verdict == "passed"
+    tree["posterior"]["Intercept"] = tree["posterior"]["Intercept"] + 1
+    assert cj.check(tree, model).verdict == "failed"
+
+
 def test_chosen_variables_still_have_the_formulas_intercept():
     model = build("gaussian")
     some = cj.sample(20, model=model, var_names=["Intercept", "mu"], random_seed=1)["posterior"]
