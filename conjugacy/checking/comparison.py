@@ -18,7 +18,7 @@ from conjugacy.checking.confirmation import Confirmation
 from conjugacy.checking.draws import MIN_LENGTH, Draws, rows
 from conjugacy.checking.general import GeneralComparison
 from conjugacy.checking.marginals import compare_with_simulation, describe_law, marginal_scores
-from conjugacy.checking.modes import search_points
+from conjugacy.checking.modes import real_modes, search_points, with_own_modes
 from conjugacy.checking.remainders import QUADRATURE_COST, REMAINDER, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores
 from conjugacy.errors import TooLargeError
@@ -154,7 +154,7 @@ class Comparison:
 
     @cached_property
     def _modes(self) -> list[Mode]:
-        """The remainder's modes, by the search that `sample` makes. It never sees the draws."""
+        """The remainder's modes, by the search that `sample` makes."""
         try:
             survey = search_marginal(self.marginal, self.rng)
         except NoDecayError as error:
@@ -163,6 +163,12 @@ class Comparison:
             return []
         except UnreliableError:
             return []
+        if len(real := real_modes(self.marginal, survey.modes)) < len(survey.modes):
+            # The noise has misled the search, so the draws may know of a mode that it lacks.
+            if not set(self.plan.remainder) <= self.draws.values.keys():
+                return []
+            vectors = self.marginal.remainder.unconstrain(self.draws.values)
+            return with_own_modes(self.marginal, vectors, real)
         self.findings.doubts += [f"No pass is safe, as {survey.doubt}."] * bool(survey.doubt)
         return survey.modes
 

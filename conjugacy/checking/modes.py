@@ -20,11 +20,27 @@ MAX_RIVALS = 6
 NEGLIGIBLE = 12.0  # nats of mass below the draws' own mode
 STARTS = 4  # draws from which to climb
 SAME_HEIGHT = 0.1
+NUDGES = np.array([-3e-13, -1e-13, 1e-13, 3e-13])  # relative; a few hundred floats
 
 
 def search_points(dimension: int) -> int:
     """Roughly how many points a search for modes evaluates."""
     return 150 * dimension**2 + 600 * dimension
+
+
+def is_noise(log_density: LogDensity, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Whether each value is only what is left of huge terms that cancel, which a nudge changes."""
+    nudged = evaluate(log_density, points * (1 + NUDGES[:, None, None]))
+    return (np.abs(nudged - values) > 1).any(0)
+
+
+def real_modes(log_density: LogDensity, modes: Sequence[Mode]) -> list[Mode]:
+    """The modes, less those that are rounding noise."""
+    if not modes:
+        return []
+    points = np.array([mode.location for mode in modes])
+    noise = is_noise(log_density, points, evaluate(log_density, points))
+    return [mode for mode, spurious in zip(modes, noise, strict=True) if not spurious]
 
 
 def with_own_modes(
@@ -35,9 +51,10 @@ def with_own_modes(
     There are none if the density has a spike or a flat direction, which is no mode to compare.
     """
     try:
-        return distinct([*found, *find_modes(log_density, vectors[:: -(-len(vectors) // STARTS)])])
+        own = find_modes(log_density, vectors[:: -(-len(vectors) // STARTS)])
     except NoDecayError:
         return []
+    return distinct(real_modes(log_density, [*found, *own]))
 
 
 def _cells(modes: Sequence[Mode], points: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.marginals import describe_sample, joint_scores
-from conjugacy.checking.modes import mode_balances, with_own_modes
+from conjugacy.checking.modes import is_noise, mode_balances, with_own_modes
 from conjugacy.checking.scores import Findings, Scores, rank_scores
 from conjugacy.checking.slices import PLACES, slice_scores
 from conjugacy.checking.tails import unvisited_tails
@@ -20,7 +20,6 @@ from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.weights import effective_size
 
 MAX_ERROR = 0.01  # of a CDF by quadrature
-NUDGES = np.array([-3e-13, -1e-13, 1e-13, 3e-13])  # relative; a few hundred floats
 MIN_LINE_DRAWS = 1_000  # draws are not thinned below this
 # In nominal seconds, so that what is done depends on no clock.
 QUADRATURE_COST = 1e-3  # at each of some 20,000 nodes
@@ -41,13 +40,12 @@ class Nodes(NamedTuple):
 
 
 def _without_noise(log_density: LogDensity, peak: float) -> LogDensity:
-    """Far out, huge terms cancel and may leave a value above the `peak`, which a nudge changes."""
+    """The density, with zero wherever rounding noise has lifted it above its `peak`."""
 
     def cleaned(points: np.ndarray) -> np.ndarray:
         values = evaluate(log_density, points)
         high = np.flatnonzero(values > peak + 1)
-        nudged = evaluate(log_density, points[high] * (1 + NUDGES[:, None, None]))
-        values[high[(np.abs(nudged - values[high]) > 1).any(0)]] = -np.inf
+        values[high[is_noise(log_density, points[high], values[high])]] = -np.inf
         return values
 
     return cleaned

@@ -9,10 +9,12 @@ from scipy import special, stats
 import conjugacy as cj
 from conjugacy.checking.draws import read_draws
 from conjugacy.checking.general import GeneralComparison
+from conjugacy.checking.modes import real_modes
 from conjugacy.checking.scores import Findings
 from conjugacy.checking.significance import run_tests
 from conjugacy.graph.joint import JointDensity
 from conjugacy.inference.inputs import bind
+from conjugacy.sampler import Mode
 from tests.checking.helpers import failed_tests, normals, through, tree
 
 GRADIENT, LINES = "gradient identities", "PyMC's density along lines"
@@ -306,3 +308,12 @@ def test_a_wrong_cycle_in_a_large_model_is_found():
 
     assert check(grid > 0).passed
     assert "balance between modes" in " ".join(check(grid > 20).reasons)
+
+
+def test_rounding_noise_is_no_mode():
+    def log_density(points):
+        huge = np.exp(points[:, 0])
+        return special.gammaln(2 * huge) - 2 * special.gammaln(huge) - 2 * huge * np.log(2)
+
+    modes = [Mode(np.array([x]), np.eye(1), 0.0) for x in (3.0, 39.6)]
+    assert real_modes(log_density, modes) == modes[:1]
