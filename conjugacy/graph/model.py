@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.scalar as scalars
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pymc.logprob.utils import replace_rvs_by_values
+from pymc.model.core import BaseModel
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
@@ -22,6 +23,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
+from conjugacy.errors import InvalidInputError
 from conjugacy.graph.interpreter import IDENTITY, SUBTENSOR, inputs_of, postorder
 
 # A variable's dependencies are the names of free variables, and any of these marks.
@@ -62,6 +64,15 @@ def is_shape(variable: Variable) -> bool:
     return bool(variable.owner) and isinstance(variable.owner.op, Shape | Shape_i)
 
 
+def pymc_model(model: Any) -> Any:
+    """The model, or that of the enclosing `with` block for None. Anything else is refused."""
+    if not isinstance(model := pm.modelcontext(model), BaseModel):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        hint = " A Bambi model goes to cj.sample." * kind.startswith("bambi")
+        raise InvalidInputError(f"This function takes a PyMC model, not a {kind}.{hint}")
+    return model
+
+
 class ModelGraph:
     """A PyMC model, read once.
 
@@ -70,7 +81,7 @@ class ModelGraph:
     """
 
     def __init__(self, model: Any = None) -> None:
-        self.model = model = pm.modelcontext(model)
+        self.model = model = pymc_model(model)
         groups = [model.free_RVs, model.observed_RVs, model.deterministics, model.potentials]
         originals = [variable for group in groups for variable in group]
         lowered = iter(lower(originals + [model.rvs_to_values[v] for v in model.observed_RVs]))

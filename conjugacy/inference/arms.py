@@ -1,6 +1,7 @@
 """`compare_arms`: which arm of an experiment is best, and what a wrong choice would cost."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from conjugacy.errors import InvalidInputError
+from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.families import Law
 from conjugacy.families.laws.gathered import elements
 from conjugacy.inference.exact import Posterior
@@ -75,6 +76,13 @@ def _positions(shapes: Mapping[str, tuple[int, ...]], labels: Labels, dim: Any) 
 def _are_independent(post: Posterior, names: Sequence[str]) -> bool:
     blocks = post.collapsed.blocks
     return all(name in blocks and not blocks[name].family.core for name in names)
+
+
+def _with_exact_means(found: np.ndarray, means: np.ndarray, sign: int) -> np.ndarray:
+    """Draws have a finite mean even where the law has none, and then a loss is infinite."""
+    upwards, downwards = ~(sign * means < np.inf), ~(sign * means > -np.inf)
+    endless = downwards | (upwards.sum(1, keepdims=True) > upwards)
+    return np.array([means, found[1], np.where(endless, np.inf, found[2])])
 
 
 def compare_arms(
@@ -153,6 +161,10 @@ def compare_arms(
         count = len(arrays[0])
         values = np.concatenate([array.reshape(count, -1) for array in arrays], 1, dtype=float)
         found = _by_draws(values[:, positions], sign)
+        if isinstance(result, Posterior):
+            with suppress(NotConjugateError):
+                means = np.concatenate([np.ravel(result[name].mean()) for name in names])
+                found = _with_exact_means(found, means[positions], sign)
     index = [element for name in names for element in labels.elements(name, shapes[name])]
     columns = found.reshape(3, -1).T[positions.ravel().argsort()]
     frame = pd.DataFrame(columns, index, ["mean", "p_best", "expected_loss"])

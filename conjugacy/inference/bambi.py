@@ -14,6 +14,7 @@ import xarray as xr
 
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.centring import centred_by_bambi
+from conjugacy.graph.model import pymc_model
 from conjugacy.routes.pointwise import chosen_names
 
 
@@ -71,7 +72,7 @@ def as_pymc(idata: Any, model: Any, data: Any = None) -> tuple[Any, Any]:
     posterior = idata.get("posterior", idata) if isinstance(idata, xr.DataTree) else idata
     if not is_bambi(model):
         marked = getattr(posterior, "attrs", {}).get("modeling_interface") == "bambi"
-        if marked and centred_by_bambi(pm.modelcontext(model)):
+        if marked and centred_by_bambi(pymc_model(model)):
             raise InvalidInputError(
                 "Bambi has undone its centring of the intercept in these draws, so they are not "
                 "those of its inner PyMC model. Pass the bambi.Model itself."

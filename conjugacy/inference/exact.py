@@ -20,7 +20,7 @@ from conjugacy.graph.links import Links
 from conjugacy.graph.model import RAGGED, RANDOM
 from conjugacy.graph.pickling import Recipe, recipe
 from conjugacy.graph.remainder import Remainder
-from conjugacy.inference.bambi import is_bambi, warn_if_centred
+from conjugacy.inference.bambi import warn_if_centred
 from conjugacy.inference.display import html_table, text_table
 from conjugacy.inference.inputs import Inputs, bind, extend
 from conjugacy.inference.summary import (
@@ -455,8 +455,6 @@ def posterior(model: Any = None, *, data: Any = None) -> Posterior:
     >>> cj.posterior(model)["p"]
     Beta(alpha=15, beta=7)
     """
-    if is_bambi(model):
-        raise InvalidInputError("posterior takes a PyMC model. For a Bambi model, use cj.sample.")
     inputs = bind(model, data)
     post = solve(inputs)
     warn_if_centred(inputs.data.graph.model)

@@ -16,6 +16,7 @@ from pymc.util import get_random_generator
 
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.dimensions import with_storable_dims
+from conjugacy.graph.model import pymc_model
 from conjugacy.inference import bambi
 from conjugacy.inference.inputs import bind
 from conjugacy.numerics.resources import available_cores, one_blas_thread
@@ -95,7 +96,7 @@ def sample(
     arguments["compute_convergence_checks"] = compute_convergence_checks
     if bambi.is_bambi(model):
         return bambi.fit(model, _sample, data=data, integrate=integrate, **arguments)
-    model = pm.modelcontext(model)
+    model = pymc_model(model)
     bambi.warn_if_centred(model)
     return _sample(model, data, integrate, **arguments)
 

@@ -102,6 +102,7 @@ def test_what_bambi_cannot_convert_is_refused():
         lambda: cj.sample(model=model, data={"real": [1.0]}),
         lambda: cj.sample(model=model, return_inferencedata=False),
         lambda: cj.posterior(model),
+        lambda: cj.marginalize(model),
     ):
         with pytest.raises(cj.InvalidInputError, match="Bambi"):
             call()

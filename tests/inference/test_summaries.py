@@ -164,6 +164,16 @@ def test_arms_that_floating_point_cannot_resolve_are_not_integrated():
     assert table.attrs["draws"] > 0 and table["p_best"].sum() == pytest.approx(1)
 
 
+def test_passing_over_an_arm_with_no_finite_mean_has_no_finite_loss():
+    with pm.Model() as model:
+        pm.InverseGamma("wait", [0.8, 3], 1)
+    post = cj.posterior(model)
+    for lower_is_better, endless in ((False, [False, True]), (True, [True, False])):
+        table = cj.compare_arms(post, "wait", lower_is_better=lower_is_better)
+        assert list(np.isinf(table["expected_loss"])) == endless
+        assert list(table["mean"]) == [np.inf, 0.5]
+
+
 def test_correlated_arms_are_compared_jointly():
     with pm.Model() as model:
         pm.Normal("arm", pm.Normal("shared", 0, 10) + np.array([0, 1.0]), 1)
