@@ -1,6 +1,6 @@
 """A model's graphs together with one data set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -86,6 +86,7 @@ class Binding:
     def forget(self) -> None:
         """Let go of what was computed from the data. It is computed again if it is needed."""
         self.constants: Values = {}
+        self._needs: dict[Variable, Sequence[Variable]] = {}
         self._values: Values = {v: a for v, a in self.roots.items() if a.dtype != np.int32}
         for name in ("probe", "_centre"):
             vars(self).pop(name, None)
@@ -177,19 +178,25 @@ class Binding:
             )
         return np.concatenate(results, axis=-1)
 
-    def _evaluate(self, variable: Variable, points: Points) -> np.ndarray:
-        graph, fixed, varying = self.graph, self._values, points.memo
+    def _needed_inputs(self, variable: Variable) -> Sequence[Variable]:
+        """The inputs whose values, and not merely shapes, a variable is computed from."""
+        graph = self.graph
+        if variable in graph.inputs or variable in graph.observed_names:
+            return ()
+        shape = is_shape(variable)
+        if RAGGED in graph.dependencies(variable) or (shape and variable in graph.unsized):
+            return interpreter.inputs_of(variable)
+        if is_scalar_op(variable, scalars.Second):
+            return variable.owner.inputs[1:]
+        return () if shape else interpreter.inputs_of(variable)
 
-        def needs(each: Variable) -> Any:
-            if each in graph.inputs or each in graph.observed_names:
-                return ()
-            if RAGGED in graph.dependencies(each) or (is_shape(each) and each in graph.unsized):
-                return interpreter.inputs_of(each)
-            if is_shape(each):
-                return ()
-            if is_scalar_op(each, scalars.Second):
-                return each.owner.inputs[1:]
-            return interpreter.inputs_of(each)
+    def _evaluate(self, variable: Variable, points: Points) -> np.ndarray:
+        graph, fixed, varying, known = self.graph, self._values, points.memo, self._needs
+
+        def needs(each: Variable) -> Sequence[Variable]:
+            if (found := known.get(each)) is None:  # a sampler asks again at every step
+                found = known[each] = self._needed_inputs(each)
+            return found
 
         with np.errstate(all="ignore"):
             for each in postorder(variable, needs, _Either(fixed, varying)):
