@@ -1,6 +1,6 @@
 """A plan bound to data: the log density of the remainder, and the rest given the remainder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +46,7 @@ class Collapsed:
         plan: Plan,
         data: Binding,
         statistics: Mapping[str, FactorStatistics] | None = None,
+        kinds: Sequence[type[Block]] = BLOCKS,
     ) -> None:
         self.structure, self.plan, self.data = structure, plan, data
         factors, supplied = reduced_factors(structure, plan), statistics or {}
@@ -66,7 +67,7 @@ class Collapsed:
         linear = Linear.total([joint.linear, *squares])
         terms = Terms(structure, plan, data, table, linear, coupled, joint.floors)
         self.parts = [
-            next(filter(None, (kind.take(planned, terms) for kind in BLOCKS)))
+            next(filter(None, (kind.take(planned, terms) for kind in kinds)))
             for planned in plan.blocks
         ]
         self._rest = Monomials(table, terms.linear.ids)

@@ -190,7 +190,9 @@ def make_plan(
 
     forward = {name for name in _leaves(variables, factors) if factors[name].unknowns != {name}}
     while True:
-        plan = _choose(*without(forward), integrate, tuple(n for n in variables if n in forward))
+        plan = choose_blocks(
+            *without(forward), integrate, tuple(n for n in variables if n in forward)
+        )
         more = _leaves(*without(forward))
         if plan.closed_form or not more or integrate is not None:
             return plan
@@ -198,12 +200,13 @@ def make_plan(
         forward.update([name for name in more if name in plan.remainder] or more)
 
 
-def _choose(
+def choose_blocks(
     variables: Mapping[str, Variable],
     factors: Mapping[str, Factor],
     integrate: Collection[str] | None,
     forward: tuple[str, ...],
 ) -> Plan:
+    """Plan these variables, from which the `forward` ones have been left out."""
     usages = survey(variables, factors.values())
     families = {name: _conditional(variable, usages[name]) for name, variable in variables.items()}
     obstacles = {name: why for name, why in families.items() if isinstance(why, str)}

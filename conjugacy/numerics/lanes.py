@@ -23,7 +23,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 LANES = 32
 EXP_CUTOFF = -600.0  # far enough from underflow that products are not subnormal, which is slow
 
-_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 _FUSABLE = ("contract",)  # a product and a sum may become one instruction
 _MANTISSA_BITS = 52
@@ -37,13 +37,13 @@ class _Lanes(types.Type):
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, FLOATS)
 
 
 _lanes = _Lanes()
 
 
-def _constant(value: float, kind: Any = _FLOATS) -> Any:
+def constant(value: float, kind: Any = FLOATS) -> Any:
     return ir.Constant(kind, [value] * LANES)
 
 
@@ -53,10 +53,10 @@ def _shuffled(builder: Any, vector: Any, order: Iterable[int]) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
-    if value.type == _FLOATS:
+def broadcast(builder: Any, value: Any) -> Any:
+    if value.type == FLOATS:
         return value
-    first = builder.insert_element(ir.Constant(_FLOATS, None), value, ir.IntType(32)(0))
+    first = builder.insert_element(ir.Constant(FLOATS, None), value, ir.IntType(32)(0))
     return _shuffled(builder, first, [0] * LANES)
 
 
@@ -64,7 +64,7 @@ def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
     """The signature and code generator of an operation from lanes or scalars to lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *(_broadcast(builder, value) for value in values))
+        return emit(builder, *(broadcast(builder, value) for value in values))
 
     return _lanes(*(kind if kind == _lanes else types.float64 for kind in operands)), generate
 
@@ -96,7 +96,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     first = cgutils.get_item_pointer(
         context, builder, array_type, array, [*index, index[0].type(0)]
     )
-    return builder.bitcast(first, _FLOATS.as_pointer())
+    return builder.bitcast(first, FLOATS.as_pointer())
 
 
 @intrinsic
@@ -132,70 +132,67 @@ def where_less(typing_context: Any, left: Any, right: Any, if_less: Any, otherwi
     return _lanewise(_select, left, right, if_less, otherwise)
 
 
+def emit_sum(builder: Any, vector: Any) -> Any:
+    while half := vector.type.count // 2:
+        vector = builder.fadd(
+            _shuffled(builder, vector, range(half)),
+            _shuffled(builder, vector, range(half, 2 * half)),
+        )
+    return builder.extract_element(vector, ir.IntType(32)(0))
+
+
 @intrinsic
 def lane_sum(typing_context: Any, value: Any) -> Any:
     """The sum over the lanes, by halves."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        (vector,) = values
-        while half := vector.type.count // 2:
-            vector = builder.fadd(
-                _shuffled(builder, vector, range(half)),
-                _shuffled(builder, vector, range(half, 2 * half)),
-            )
-        return builder.extract_element(vector, ir.IntType(32)(0))
-
-    return types.float64(_lanes), generate
+    return types.float64(_lanes), lambda *call: emit_sum(call[1], call[3][0])
 
 
-def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    value = _constant(coefficients[-1])
+def polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    value = constant(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         product = builder.fmul(value, x, flags=_FUSABLE)
-        value = builder.fadd(product, _constant(coefficient), flags=_FUSABLE)
+        value = builder.fadd(product, constant(coefficient), flags=_FUSABLE)
     return value
 
 
-def _emit_exp(builder: Any, x: Any) -> Any:
+def emit_exp(builder: Any, x: Any) -> Any:
     # exp(x) = 2ⁿ 2ʳ with |r| ≤ 1/2. Adding `rounder` leaves n in the lowest bits.
     slope = np.polynomial.Chebyshev.interpolate(
         lambda r: np.expm1(r * math.log(2)) / r, 9, domain=[-0.5, 0.5]
     ).convert(kind=np.polynomial.Polynomial)
-    rounder = _constant(1.5 * 2.0**_MANTISSA_BITS)
-    power = builder.fmul(x, _constant(1 / math.log(2)), flags=_FUSABLE)
+    rounder = constant(1.5 * 2.0**_MANTISSA_BITS)
+    power = builder.fmul(x, constant(1 / math.log(2)), flags=_FUSABLE)
     rounded = builder.fadd(power, rounder, flags=_FUSABLE)
     remainder = builder.fsub(power, builder.fsub(rounded, rounder), flags=_FUSABLE)
-    fraction = _polynomial(builder, remainder, [1.0, *slope.coef.tolist()])
-    exponent = builder.shl(
-        builder.bitcast(rounded, _INTEGERS), _constant(_MANTISSA_BITS, _INTEGERS)
-    )
-    value = builder.bitcast(builder.add(builder.bitcast(fraction, _INTEGERS), exponent), _FLOATS)
-    return _select(builder, _constant(EXP_CUTOFF), x, value, _constant(0.0))
+    fraction = polynomial(builder, remainder, [1.0, *slope.coef.tolist()])
+    exponent = builder.shl(builder.bitcast(rounded, _INTEGERS), constant(_MANTISSA_BITS, _INTEGERS))
+    value = builder.bitcast(builder.add(builder.bitcast(fraction, _INTEGERS), exponent), FLOATS)
+    return _select(builder, constant(EXP_CUTOFF), x, value, constant(0.0))
 
 
 @intrinsic
 def exp(typing_context: Any, value: Any) -> Any:
     """exp(x) for x ≤ 0, to about the rounding error of x. It is 0 below `EXP_CUTOFF` and at NaN."""
-    return _lanewise(_emit_exp, value)
+    return _lanewise(emit_exp, value)
 
 
-def _emit_log(builder: Any, x: Any) -> Any:
+def emit_log(builder: Any, x: Any) -> Any:
     # x = 2ⁿ m with √½ ≤ m < √2, and log m = 2 artanh((m - 1) / (m + 1)).
-    shift = _constant(_MANTISSA_BITS, _INTEGERS)
+    shift = constant(_MANTISSA_BITS, _INTEGERS)
     bits = builder.bitcast(x, _INTEGERS)
-    lowest = _constant(int(np.sqrt(0.5).view(np.int64)), _INTEGERS)
-    exponent = builder.lshr(builder.sub(bits, lowest), shift)
-    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _FLOATS)
-    one = _constant(1.0)
+    lowest = constant(int(np.sqrt(0.5).view(np.int64)), _INTEGERS)
+    exponent = builder.ashr(builder.sub(bits, lowest), shift)
+    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), FLOATS)
+    one = constant(1.0)
     ratio = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
-    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / n for n in range(1, 21, 2)])
+    series = polynomial(builder, builder.fmul(ratio, ratio), [2 / n for n in range(1, 21, 2)])
     # Few processors convert vectors of 64-bit integers.
     narrow = builder.trunc(exponent, ir.VectorType(ir.IntType(32), LANES))
-    whole = builder.fmul(builder.sitofp(narrow, _FLOATS), _constant(math.log(2)))
+    whole = builder.fmul(builder.sitofp(narrow, FLOATS), constant(math.log(2)))
     return builder.fadd(whole, builder.fmul(ratio, series))
 
 
 @intrinsic
 def log(typing_context: Any, value: Any) -> Any:
-    """log(x) for finite x ≥ 1."""
-    return _lanewise(_emit_log, value)
+    """log(x) for finite x > 0 that is not subnormal."""
+    return _lanewise(emit_log, value)

@@ -8,6 +8,7 @@ from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
 from conjugacy.routes.collapsed import ClosedFormRoute, CollapsedRoute
 from conjugacy.routes.interface import Declined, Route
+from conjugacy.routes.latent.route import LatentRoute
 from conjugacy.routes.mixtures.route import MixtureRoute
 from conjugacy.routes.nuts import ReducedRoute, WholeModelRoute
 from conjugacy.routes.problem import Problem
@@ -16,6 +17,7 @@ from conjugacy.routes.problem import Problem
 ROUTES: tuple[type[Route], ...] = (
     ClosedFormRoute,
     MixtureRoute,
+    LatentRoute,
     CollapsedRoute,
     ReducedRoute,
 )

@@ -24,10 +24,9 @@ from conjugacy.sampler import (
 )
 from conjugacy.sampler.edges import Edges
 from conjugacy.sampler.modes import distinct, find_modes
-from conjugacy.sampler.population import MAX_TIME, autocorrelation_time
+from conjugacy.sampler.population import has_mixed
 from conjugacy.sampler.search import Survey, Territory, survey_modes
 
-MIN_JUDGED_DRAWS = 200  # a chain
 PILOT_ERROR = 1e-5  # in the log density at the mode, above which the pilot moves there
 TOLERATED_ERROR = 0.02  # at any draw
 GLANCE_WORK = 5e6  # values computed in the first scans of a search for modes
@@ -135,11 +134,6 @@ def fit_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Starts 
     return _fit(marginal, rng, initvals)[0]
 
 
-def _mixes(chains: Chains) -> bool:
-    paths = chains.points.swapaxes(0, 1)
-    return len(paths) < MIN_JUDGED_DRAWS or autocorrelation_time(paths) < MAX_TIME
-
-
 def _trouble_for_nuts(marginal: Marginal, proposal: Proposal) -> str:
     """What has been found that local moves on PyMC's own density would get wrong unawares."""
     masses = np.sort([mode.log_mass for mode in proposal.modes])
@@ -167,7 +161,7 @@ def sample_marginal(
         chains = run(marginal, source, chains=shape[0], draws=shape[1], rng=rng, progress=progress)
         if chains.interrupted and chains.points.size == 0:
             raise KeyboardInterrupt
-        if chains.interrupted or (chains.reliable and (run is run_population or _mixes(chains))):
+        if chains.interrupted or (chains.reliable if run is run_population else has_mixed(chains)):
             break
     else:
         reason = "neither independence nor local moves mixed on the remainder"

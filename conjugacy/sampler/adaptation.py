@@ -75,7 +75,7 @@ def fit_proposal(
         blind = Bumps((Component.gaussian(start[0], np.eye(start.size)),), np.ones(1))
         return Proposal(blind, judge(np.zeros(1), np.zeros(1)), [], start)
 
-    mixture = _first_mixture(log_density, modes)
+    mixture = first_mixture(log_density, modes)
     dimension = mixture.dimension
     first_size = 2 ** int(np.log2(max(512, 100 * dimension, 64 * len(mixture.components))))
     pilots: list[Pilot] = []
@@ -94,7 +94,7 @@ def fit_proposal(
             found = find_modes(log_density, heaviest)
             if found and _is_far(found[0].location, modes, 3):
                 modes = distinct(modes + found)
-                mixture, pilots, tried = _first_mixture(log_density, modes), [], []
+                mixture, pilots, tried = first_mixture(log_density, modes), [], []
                 continue
         if _is_enough(tried) or round_ == len(ROUND_SIZES) - 1:
             break
@@ -118,7 +118,7 @@ def _freeze(mixture: Bumps, pilot: Pilot, modes: list[Mode], typical: np.ndarray
     return Proposal(mixture, quality, modes, typical)
 
 
-def _first_mixture(log_density: LogDensity, modes: list[Mode]) -> Bumps:
+def first_mixture(log_density: LogDensity, modes: list[Mode]) -> Bumps:
     """A component for each mode that matters, shaped by the density along its axes."""
     masses = np.array([mode.log_mass for mode in modes])
     kept = np.argsort(-masses)[:MAX_MODES]

@@ -50,23 +50,26 @@ class Climbers:
 
 
 def climb(
-    log_density: LogDensity, starts: np.ndarray, widths: np.ndarray | None = None
+    log_density: LogDensity,
+    starts: np.ndarray,
+    factors: np.ndarray | None = None,
+    iterations: int = MAX_ITERATIONS,
 ) -> Climbers:
     """The distinct summits reached from starts (s, d), highest first.
 
-    `widths` (s, d) are guesses of the summits' standard deviations, which keep a climber that
-    starts on a narrow peak from stepping off it.
+    `factors` (s, d, d) are guesses of the roots of the summits' covariances. They keep a climber
+    that starts on a narrow peak from stepping off it.
 
     The density in a funnel's neck can rise without bound while its mass vanishes. A climber that
     finds itself in one goes back to where the mass was greatest, and stops.
     """
     values = evaluate(log_density, starts)
     count, dimension = starts.shape
-    steps = 0.05 if widths is None else np.sqrt(BEND) * widths
+    axes = np.maximum(0.05, 1e-9 * np.abs(starts))[:, :, None] * np.eye(dimension)
     climbers = Climbers(
         points=starts.copy(),
         values=values,
-        axes=np.maximum(steps, 1e-9 * np.abs(starts))[:, :, None] * np.eye(dimension),
+        axes=axes if factors is None else np.sqrt(_bend(values))[:, None, None] * factors,
         reach=np.full(starts.shape, FIRST_REACH),
         damping=np.ones(count),
         stalls=np.zeros(count, dtype=int),
@@ -75,7 +78,7 @@ def climb(
         done=np.zeros(count, dtype=bool),
     )[np.isfinite(values)]
     heaviest = climbers[np.arange(len(climbers.values))]
-    for iteration in range(MAX_ITERATIONS):
+    for iteration in range(iterations):
         active = np.flatnonzero(~climbers.done)
         if not len(active):
             break
@@ -90,6 +93,8 @@ def climb(
             climbers[in_neck] = heaviest[in_neck]
             climbers.done[in_neck] = True
 
+            if len(climbers.values) == 1:
+                continue
             order = np.argsort(-climbers.values, kind="stable")
             kept = order[~(_merged(climbers[order]) | _left_behind(climbers[order], iteration))]
             climbers, heaviest = climbers[kept], heaviest[kept]

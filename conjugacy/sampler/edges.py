@@ -158,8 +158,13 @@ class Edges:
     lost: tuple[int, ...]
 
     @classmethod
-    def find(cls, density: Summed, summit: np.ndarray, spreads: np.ndarray) -> Self | None:
-        """Look along each coordinate from a mode (d,) with standard deviations `spreads` (d,)."""
+    def find(
+        cls, density: Summed, summit: np.ndarray, spreads: np.ndarray, continued: bool = True
+    ) -> Self | None:
+        """Look along each coordinate from a mode (d,) with standard deviations `spreads` (d,).
+
+        Unless terms may be `continued`, any mass past the end of one is lost.
+        """
         dimension, signs = len(summit), np.array([-1.0, 1.0])
         directions = np.concatenate([-np.eye(dimension), np.eye(dimension)])
         with np.errstate(all="ignore"):
@@ -176,10 +181,11 @@ class Edges:
             side, axis = divmod(k, dimension)
             with np.errstate(all="ignore"):
                 total = density.combine(ray.values)
-            stuck = ray.rounded & ~ray.straight
+            straight = ray.straight & continued
+            stuck = ray.rounded & ~straight
             if _mass_beyond(total, ray.reach[ray.rounded].min() - 1, spreads[axis]) > NEGLIGIBLE:
                 edges = summit[axis] + signs[side] * RUNGS[ray.edge]
-                bounds[side, ray.straight, axis] = edges[ray.straight]
+                bounds[side, straight, axis] = edges[straight]
                 level[side, :, axis] = ray.slope == 0
                 if (
                     stuck.any()

@@ -69,7 +69,8 @@ def find_modes(
     The covariance is Laplace's, except along axes where the density does not fall as that
     predicts (a plateau, a wall, a cusp): there it is set by where the density really falls.
     """
-    summits = climb(log_density, as_starts(starts), widths)
+    guesses = None if widths is None else widths[:, :, None] * np.eye(widths.shape[1])
+    summits = climb(log_density, as_starts(starts), guesses)
     if not len(summits.values):
         return []
     require_decay(log_density, summits.points[0], summits.values[0])

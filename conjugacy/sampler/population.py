@@ -24,6 +24,7 @@ MAX_WARMUP = 1100  # steps
 MAX_THINNING = 200
 MIN_KEPT = 12  # draws of each walker, so that a stuck one shows
 MAX_TIME = 3.5  # kept draws for each effective one; over this, the thinning doubles
+MIN_JUDGED = 200  # draws of a chain, from which its autocorrelation is judged
 FIRST_STAGE = 16  # steps
 STAGE_RECORDS = 48  # of a warm-up stage, at most
 MAX_SERIES = 32  # of which the autocorrelation is computed
@@ -50,6 +51,12 @@ def autocorrelation_time(paths: np.ndarray) -> float:
     correlation = covariance / covariance[0]
     leading = np.logical_and.accumulate(correlation > 0.02, axis=0)
     return float((2 * (correlation * leading).sum(0) - 1).max())
+
+
+def has_mixed(chains: Chains) -> bool:
+    """Whether independence chains can be trusted. Weights can look even while a chain sticks."""
+    paths = chains.points.swapaxes(0, 1)
+    return chains.reliable and (len(paths) < MIN_JUDGED or autocorrelation_time(paths) < MAX_TIME)
 
 
 def _between_share(paths: np.ndarray) -> np.ndarray:
@@ -96,12 +103,12 @@ class Population:
         thinning = -(-steps // records)
         return _stacked([self._advance(thinning, True) for _ in range(steps // thinning)])
 
-    def settle(self, limit: float, least_stages: int = 3) -> float:
+    def settle(self, limit: float, least_stages: int = 3, first_stage: int = FIRST_STAGE) -> float:
         """Warm up, and return the autocorrelation time in steps.
 
         It is infinite if the walkers have not settled within `limit` steps.
         """
-        steps = FIRST_STAGE
+        steps = first_stage
         while (limit := limit - steps) >= 0:
             self._rates, least_stages = {}, least_stages - 1
             path = self.stage(steps)

@@ -1,0 +1,264 @@
+"""Draw from the target by independent proposals if the surrogate is close, and by walkers if not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import gcd
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from conjugacy.latent.laplace import Summit, climb_remainder
+from conjugacy.latent.target import Given, Target, heights
+from conjugacy.latent.walkers import BUNDLES, Bundle, Jump, LatentWalkers, Mapper, Orbit
+from conjugacy.numerics.lanes import LANES
+from conjugacy.sampler import Mode, Proposal, fit_proposal, run_chains
+from conjugacy.sampler.adaptation import first_mixture
+from conjugacy.sampler.bumps import Bumps, Tails
+from conjugacy.sampler.component import Component
+from conjugacy.sampler.moves import LocalStep, Move
+from conjugacy.sampler.population import MAX_TIME, MIN_KEPT, Population, chain_positions, has_mixed
+from conjugacy.sampler.weights import judge_own, normalize
+
+MAX_INDEPENDENT = 120  # dimensions of (θ, u) in which independent proposals are tried
+MAX_FITTED = 10  # and in which a proposal is fitted to the target, if the surrogate is not close
+CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
+UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
+MAX_ROUNDS = 8  # of averaging the sites over the walkers
+KEPT_TIME = 2.0  # kept draws for each effective one, which the thinning aims at
+BATCH = 32 * LANES
+
+type Progress = Callable[[int], object] | None
+
+
+@dataclass(frozen=True)
+class LatentDraws:
+    """`vectors` (chains × draws, d) are the remainder's draws.
+
+    `elements(positions)` gives the block's, (elements, positions). `watched` (chains, draws, any)
+    is what the chains must agree on.
+    """
+
+    vectors: np.ndarray
+    elements: Callable[[np.ndarray], np.ndarray]
+    watched: np.ndarray
+    log_density: np.ndarray
+    method: str
+    evidence: tuple[float | None, float | None] = (None, None)
+
+
+class Joint:
+    """The target as a function of vectors (θ, u)."""
+
+    def __init__(self, target: Target, mapper: Mapper) -> None:
+        self.target, self.mapper, self.split = target, mapper, target.remainder.dimension
+
+    def _bundle(self, given: Given, u: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            factors = self.target.factorise(given)
+            return heights(given, factors, self.target.log_rows(factors.colour(u), given))
+
+    def at(self, vectors: np.ndarray, u: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The heights at the remainder's vectors (n, d), where `u(positions)` is (size, LANES)."""
+        found = []
+        for start in range(0, len(vectors), BATCH):
+            count = len(batch := vectors[start : start + BATCH])
+            given, lanes = self.target.given(batch), np.arange(-(-count // LANES) * LANES) % count
+            own = self.mapper(
+                lambda at, g=given, s=start: self._bundle(g[at], u(s + at)),
+                lanes.reshape(-1, LANES),
+            )
+            found.append(np.concatenate(list(own))[:count])
+        return np.concatenate(found)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return self.at(points[:, : self.split], lambda at: points[at, self.split :].T)
+
+    def elements(self, points: np.ndarray) -> np.ndarray:
+        """The block's elements at points (n, d + size), as (elements, n)."""
+        with np.errstate(all="ignore"):
+            given = self.target.given(points[:, : self.split])
+        spans = [slice(start, start + 4 * LANES) for start in range(0, len(points), 4 * LANES)]
+        parts = [self.target.factorise(given[s]).colour(points[s, self.split :].T) for s in spans]
+        return self.target.features.basis @ np.hstack(parts)
+
+
+class Sampler:
+    """Samples one target, whose sites are at the `summit`. `budget` limits its passes over the rows."""
+
+    def __init__(
+        self,
+        target: Target,
+        summit: Summit,
+        rng: np.random.Generator,
+        mapper: Mapper,
+        budget: float,
+    ) -> None:
+        self.target, self.summit, self.rng, self.mapper, self.budget = (
+            target,
+            summit,
+            rng,
+            mapper,
+            budget,
+        )
+
+    def sample(self, shape: tuple[int, int], progress: Progress) -> LatentDraws | None:
+        """Draws of shape (chains, draws), or None if they would not mix within the budget."""
+        walkers, unevenness = self._scatter(1.0)
+        if (
+            unevenness > 2 * UNEVEN
+        ):  # the surrogate's tails reach where the rows' curvature explodes
+            walkers = self._scatter(0.5)[0]
+        self._average(walkers.moments())
+        if self.target.size + len(self.summit.vector) <= MAX_INDEPENDENT:
+            if found := self._independently(shape, progress):
+                return found
+        return self._by_walkers(shape, progress)
+
+    def _scatter(self, spread: float) -> tuple[LatentWalkers, float]:
+        """Walkers drawn from the surrogate in mirrored pairs, and the spread of their log weights."""
+        target, summit, count = self.target, self.summit, BUNDLES * LANES
+        noise = self.rng.standard_normal((count // 2, len(summit.vector) + target.size))
+        noise, scales = np.vstack([noise, -noise]), np.full((count, 1), spread)
+        for attempt in range(12):
+            scores, u = np.split(scales * noise, [len(summit.vector)], axis=1)
+            given = target.given(points := summit.vector + scores @ summit.factor.T)
+            spans = [slice(start, start + LANES) for start in range(0, count, LANES)]
+            bundles = list(
+                self.mapper(lambda s, g=given, u=u: Bundle.at(target, g[s], u[s].T.copy()), spans)
+            )
+            walkers = LatentWalkers(target, points, bundles, self.rng, self.mapper)
+            log_weights = walkers.heights + 0.5 * np.square(scales * noise).sum(1)
+            low, middle, high = np.quantile(log_weights.clip(-1e300), [0.25, 0.5, 0.75])
+            if not attempt:
+                unevenness = float(high - low) / 1.35
+            # One that starts far down a cliff would never be accepted back.
+            lost = ~(
+                log_weights > max(middle - 6 * (high - low), summit.height - 10 * len(noise.T)) - 10
+            )
+            if not lost.any():
+                break
+            scales[lost] *= 0.4
+        return walkers, unevenness
+
+    def _average(self, moments: list[list[np.ndarray]]) -> float:
+        """Refit the surrogate, and return how many standard deviations the remainder's mode moved."""
+        self.target.set_sites(moments)
+        before = self.summit
+        vector, factor = climb_remainder(self.target, before.vector, before.factor, 3)
+        self.summit = replace(before, vector=vector, factor=factor)
+        return self.summit.mode.distance(before.vector) if len(vector) else 0.0
+
+    def _independently(self, shape: tuple[int, int], progress: Progress) -> LatentDraws | None:
+        joint, summit, size = Joint(self.target, self.mapper), self.summit, self.target.size
+        centre, factor = (
+            np.r_[summit.vector, np.zeros(size)],
+            block_diag(summit.factor, np.eye(size)),
+        )
+        bumps = Bumps((Component.gaussian(centre, factor),), np.ones(1), CLOSE)
+        pilot = bumps.sample(4 * LANES, self.rng)
+        log_weights = joint(pilot) - bumps.logpdf(pilot)
+        if not np.isfinite(log_weights).any():
+            return None
+        quality = judge_own(log_weights)
+        if quality.ess_fraction > 0.85:
+            steps = 1 if quality.ess_fraction > 0.9 else 2
+            typical = self.rng.choice(pilot, 64, p=normalize(log_weights))
+            proposal = Proposal(bumps, replace(quality, steps=steps, reliable=True), [], typical)
+        elif len(centre) <= MAX_FITTED or (
+            quality.ess_fraction > 0.6 and len(centre) <= 3 * MAX_FITTED
+        ):
+            mode = Mode(centre, factor @ factor.T, joint(centre[None]).item())
+            proposal = fit_proposal(joint, centre[None], self.rng, modes=[mode])
+        else:
+            return None
+        if not proposal.reliable or proposal.quality.steps > 8:
+            return None
+        chains = run_chains(
+            joint, proposal, chains=shape[0], draws=shape[1], rng=self.rng, progress=progress
+        )
+        if chains.interrupted and chains.points.size == 0:
+            raise KeyboardInterrupt
+        if not (chains.interrupted or has_mixed(chains)):
+            return None
+        points = chains.points.reshape(-1, len(centre))
+        return LatentDraws(
+            points[:, : joint.split],
+            lambda positions: joint.elements(points[positions]),
+            chains.points[..., : joint.split + 8],
+            chains.log_density,
+            "independence steps",
+            (chains.log_evidence, chains.log_evidence_error),
+        )
+
+    def _proposal(self) -> Bumps:
+        """For the remainder. Sites say nothing sound of a dispersion's tails, but do of a scale's."""
+        target, mode = self.target, self.summit.mode
+        if any(kind.latent < len(kind.predictors) for kind in target.kinds):
+            return Bumps((Component.gaussian(mode.location, mode.factor),), np.ones(1))
+        height = target.log_surrogate(mode.location[None]).item()
+        return first_mixture(target.log_surrogate, [replace(mode, log_density=height)])
+
+    def _warm_up(self, progress: Progress) -> tuple[Population, Orbit]:
+        walkers, orbit = self._scatter(0.8)[0], Orbit()
+        jumps = [Jump(self._proposal())] if len(self.summit.vector) else []
+        population = Population(walkers, [orbit, *jumps], progress)
+        for round_ in range(MAX_ROUNDS):
+            population.stage(1)
+            moments = []
+            for _ in range(2):
+                population.stage(1)
+                moments += walkers.moments()
+            shift = self._average(moments)
+            walkers.follow_sites()
+            orbit.forget()
+            for jump in jumps:
+                jump.use(self._proposal())
+            if round_ and shift < 0.3 + 0.15 * len(self.summit.vector) ** 0.5:
+                break
+        for jump in jumps:
+            path = population.stage(6)
+            if np.mean(jump.rates) < 0.6:
+                jump.learn(path["points"].T[1:].reshape(-1, len(self.summit.vector)))
+                population.stage(3)
+            if (rate := np.mean(jump.rates)) < 0.35:
+                local: list[Move] = [LocalStep(jump.proposal.components[0])]
+                population.moves += local * (1 if rate > 0.15 else 2)
+        return population, orbit
+
+    def _by_walkers(self, shape: tuple[int, int], progress: Progress) -> LatentDraws | None:
+        population, orbit = self._warm_up(progress)
+        walkers = population.walkers
+        assert isinstance(walkers, LatentWalkers)
+        steps = self.budget / walkers.count / (orbit.leaps + len(population.moves) - 1)
+        time = population.settle(max(steps / 2, 40), least_stages=1, first_stage=10)
+        thinning = np.ceil(time / KEPT_TIME)
+        most = max(
+            2, 8 * steps / (2000 / walkers.count)
+        )  # what is begun is worth more than its budget
+        if thinning > most:
+            return None
+        multiple = shape[0] // gcd(shape[0], walkers.count)  # so that the chains get equal shares
+        length = max(MIN_KEPT, -(-shape[0] * shape[1] // walkers.count))
+        walkers.keeping = True
+        harvest = population.harvest(-(-length // multiple) * multiple, int(thinning), most)
+        if not (harvest.interrupted or harvest.time < MAX_TIME):
+            return None
+        at = chain_positions(harvest, np.arange(walkers.count), shape)
+        if not at.size:
+            raise KeyboardInterrupt
+        path = {
+            name: array.reshape(-1, harvest.path["heights"].size)
+            for name, array in harvest.path.items()
+            if array.size
+        }
+        serial, walker = (
+            path["serial"][0, at.ravel()],
+            at.ravel() // harvest.path["heights"].shape[1],
+        )
+        watched = np.vstack([path[name] for name in ("points", "block") if name in path]).T[at]
+
+        def elements(positions: np.ndarray) -> np.ndarray:
+            return np.array([walkers.kept[serial[i]][walker[i]] for i in positions]).T
+
+        vectors = watched[..., : len(self.summit.vector)].reshape(at.size, -1)
+        return LatentDraws(vectors, elements, watched, path["heights"][0, at], "Hamiltonian orbits")

@@ -1,0 +1,1 @@
+"""The route for rows that are not Gaussian, over a latent block that is."""

@@ -1,0 +1,160 @@
+"""Fit the surrogate, rule out what it would hide, and sample."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse.linalg import lsqr
+
+from conjugacy.algebra.expressions import Points
+from conjugacy.graph.latent.structure import LatentStructure
+from conjugacy.graph.remainder import Remainder
+from conjugacy.latent.draws import Joint, Sampler
+from conjugacy.latent.laplace import Summit, find_summit, in_lanes
+from conjugacy.latent.rivals import CONTENDING, find_rival
+from conjugacy.latent.target import Target
+from conjugacy.latent.walkers import BUNDLES
+from conjugacy.numerics.lanes import LANES
+from conjugacy.numerics.resources import require_memory, worker_pool
+from conjugacy.routes.interface import Declined, Request
+from conjugacy.routes.problem import Problem
+from conjugacy.routes.progress import progress_bar
+from conjugacy.routes.propriety import RAN_OFF, improper_along
+from conjugacy.routes.runs import Run, listed
+from conjugacy.sampler.edges import Edges, endless_direction
+
+THREADED_WORK = 1e5  # operations for a point, from which threads pay
+OPERATION_SECONDS = 1.2e-11
+PASS_SECONDS = 2e-6  # for a point, besides its operations
+BUDGET_SHARE = 0.2  # of the next route's cost, that may be spent before giving way
+
+
+def run_latent(problem: Problem, structure: LatentStructure, request: Request) -> Run | Declined:
+    """Sample the structure, or say why the draws could not be trusted."""
+    for name in structure.rows:
+        problem.whole.factors[name].validate(problem.data)
+    target, shape = (
+        Target(structure, problem.data, problem.statistics),
+        (request.chains, request.draws),
+    )
+    require_memory(
+        8.0 * target.columns.size * shape[0] * shape[1], "The block's draws", "Draw fewer."
+    )
+    with np.errstate(all="ignore"), ExitStack() as stack:
+        summit = _summit(target, request)
+        if isinstance(summit, Declined):
+            return summit
+        if not _agrees_with_pymc(target, summit):
+            return Declined("the rows' log density could not be read faithfully")
+        threaded = request.cores > 1 and target.work > THREADED_WORK
+        mapper = (
+            stack.enter_context(worker_pool(min(request.cores, BUNDLES))).map if threaded else map
+        )
+        if doubt := _Profile(Joint(target, mapper)).trouble(summit, request.rng):
+            return Declined(doubt, doubt)
+        budget = BUDGET_SHARE * request.budget / (PASS_SECONDS + OPERATION_SECONDS * target.work)
+        advance = stack.enter_context(
+            progress_bar("Sampling", shape[0] * shape[1], request.progressbar)
+        )
+        draws = Sampler(target, summit, request.rng, mapper, min(budget, 1e8)).sample(
+            shape, advance
+        )
+    if draws is None:
+        return Declined("the coefficients and their scales mixed poorly under a fitted Normal")
+
+    def drawer(index: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        with np.errstate(all="ignore"):
+            values = target.variables(draws.vectors[index], draws.elements(index))
+        return target.collapsed.draw(values, len(index), rng)
+
+    plan, attrs = structure.plan, {}
+    if draws.evidence[0] is not None and problem.whole.unnormalised is None:
+        attrs = dict(zip(("log_evidence", "log_evidence_error"), draws.evidence, strict=True))
+    exact = [*plan.conjugate, *plan.forward]
+    description = f"sampled {listed([*plan.gaussian, *plan.remainder])} by {draws.method} about a fitted Normal"
+    description += f"; drew {listed(exact)} exactly" * bool(exact)
+    stats = {"marginal_logp": draws.log_density}
+    return Run(description, drawer, draws.log_density.shape, stats, attrs, draws.watched)
+
+
+def _starts(target: Target, request: Request) -> np.ndarray:
+    """The block's coordinates (size, k) at the model's initial point, and at the user's."""
+    block = Remainder(target.data, list(target.columns.shapes), [])
+    vectors = np.array([block.centre, *map(block.start, request.initvals)])
+    elements = target.columns.pack(block.points(vectors).values, len(vectors))
+    return np.column_stack([lsqr(target.features.basis, each)[0] for each in elements.T])
+
+
+def _summit(target: Target, request: Request) -> Summit | Declined:
+    """The highest mode, unless others contend with it."""
+    vectors = [target.remainder.centre, *map(target.remainder.start, request.initvals)]
+    summit = find_summit(target, vectors[0], np.zeros(target.size))
+    summit = summit or find_summit(target, vectors[-1], _starts(target, request)[:, -1])
+    if summit is None:
+        return Declined("no point of positive density was found")
+    if all(kind.is_concave for kind in target.kinds):
+        return summit
+    pointed = request.initvals or any(
+        v is not None for v in target.data.graph.model.rvs_to_initial_values.values()
+    )
+    starts = _starts(target, request) if pointed else np.zeros((target.size, 1))
+    for _ in range(4):
+        if (rival := find_rival(target, summit, starts, request.rng)) is None:
+            return summit
+        if rival.advantage < CONTENDING:
+            break
+        starts = np.column_stack([summit.coordinates, starts])
+        if (summit := find_summit(target, summit.vector, rival.coordinates)) is None:
+            break
+    doubt = "the coefficients have separate modes, which NUTS does not weigh"
+    return Declined("the coefficients have separate modes", doubt)
+
+
+def _agrees_with_pymc(target: Target, summit: Summit) -> bool:
+    """Hold the compiled rows against PyMC's own graphs, at the summit."""
+    given = target.given(summit.vector[None])[np.zeros(LANES, int)]
+    ours = target.log_rows(in_lanes(summit.coordinates), given, gaussian=False)[0] + target.constant
+    elements = target.features.basis @ summit.coordinates[:, None]
+    points = Points(target.data, target.variables(summit.vector[None], elements))
+    terms = [target.data.evaluate(rows.graph, points) for rows in target.structure.rows.values()]
+    theirs, size = sum(term.sum() for term in terms), sum(np.abs(term).sum() for term in terms)
+    # PyMC's graphs are not stabilised here, so they may overflow where ours do not.
+    return not np.isfinite(theirs) or abs(ours - theirs) < 1e-3 + 1e-5 * size + 1e-12 * abs(
+        target.constant
+    )
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """The target along the remainder, with the block at the surrogate's mean."""
+
+    joint: Joint
+
+    def terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centre = np.zeros((self.joint.target.size, LANES))
+        return self.joint.at(points, lambda _: centre)[None], np.zeros((1, len(points)))
+
+    def combine(self, values: np.ndarray) -> np.ndarray:
+        return values[0]
+
+    def overflows(self, inside: np.ndarray, outside: np.ndarray) -> bool:
+        return bool(np.abs(outside[inside != outside]).max() > RAN_OFF)
+
+    def trouble(self, summit: Summit, rng: np.random.Generator) -> str:
+        """Name any mass that lies past the end of floating point. Raises if it is infinite."""
+        target, dimension = self.joint.target, len(summit.vector)
+        remainder, factors = target.remainder, target.structure.rest.factors
+        flat = np.eye(dimension)[
+            remainder.mask([n for n in remainder.names if factors[n].unnormalised])
+        ]
+        if len(flat):
+            directions = np.vstack([flat, -flat])
+            origins = np.tile(summit.vector, (len(directions), 1))
+            if (endless := endless_direction(self, origins, directions, rng)) is not None:
+                raise improper_along([remainder.name_of(int(np.abs(endless).argmax()))])
+        spreads = np.linalg.norm(summit.factor, axis=1)
+        edges = Edges.find(self, summit.vector, spreads, continued=False) if dimension else None
+        if edges is None or not edges.lost:
+            target.walls = edges.walls if edges else None
+            return ""
+        return f"{remainder.name_of(edges.lost[0])!r} has mass at values too extreme for floating point"
