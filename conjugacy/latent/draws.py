@@ -1,4 +1,4 @@
-"""Draw from the target by independent proposals if the surrogate is close, and by walkers if not."""
+"""Draw by independent proposals if the surrogate is close to the target, and else by walkers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -83,7 +83,7 @@ class Joint:
 
 
 class Sampler:
-    """Samples one target, whose sites are at the `summit`. `budget` limits its passes over the rows."""
+    """Samples a target whose sites are at the `summit`, in about `budget` passes at most."""
 
     def __init__(
         self,
@@ -109,13 +109,12 @@ class Sampler:
         ):  # the surrogate's tails reach where the rows' curvature explodes
             walkers = self._scatter(0.5)[0]
         self._average(walkers.moments())
-        if self.target.size + len(self.summit.vector) <= MAX_INDEPENDENT:
-            if found := self._independently(shape, progress):
-                return found
-        return self._by_walkers(shape, progress)
+        small = self.target.size + len(self.summit.vector) <= MAX_INDEPENDENT
+        found = self._independently(shape, progress) if small else None
+        return found or self._by_walkers(shape, progress)
 
     def _scatter(self, spread: float) -> tuple[LatentWalkers, float]:
-        """Walkers drawn from the surrogate in mirrored pairs, and the spread of their log weights."""
+        """Walkers drawn from the surrogate in mirrored pairs, and their log weights' spread."""
         target, summit, count = self.target, self.summit, BUNDLES * LANES
         noise = self.rng.standard_normal((count // 2, len(summit.vector) + target.size))
         noise, scales = np.vstack([noise, -noise]), np.full((count, 1), spread)
@@ -141,7 +140,7 @@ class Sampler:
         return walkers, unevenness
 
     def _average(self, moments: list[list[np.ndarray]]) -> float:
-        """Refit the surrogate, and return how many standard deviations the remainder's mode moved."""
+        """Refit the surrogate, and return how many standard deviations its mode moved."""
         self.target.set_sites(moments)
         before = self.summit
         vector, factor = climb_remainder(self.target, before.vector, before.factor, 3)
@@ -191,7 +190,7 @@ class Sampler:
         )
 
     def _proposal(self) -> Bumps:
-        """For the remainder. Sites say nothing sound of a dispersion's tails, but do of a scale's."""
+        """Sites give a scale its true tails, but say nothing sound of a dispersion's."""
         target, mode = self.target, self.summit.mode
         if any(kind.latent < len(kind.predictors) for kind in target.kinds):
             return Bumps((Component.gaussian(mode.location, mode.factor),), np.ones(1))

@@ -44,7 +44,7 @@ def in_lanes(array: np.ndarray) -> np.ndarray:
 def climb_remainder(
     target: Target, vector: np.ndarray, factor: np.ndarray, iterations: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Climb the surrogate's marginal, and return the point reached and the root of its covariance."""
+    """Climb the surrogate's marginal, and return the point and the root of its covariance."""
     if len(vector):
         found = climb(target.log_surrogate, vector[None], factor[None], iterations)
         if len(found.values) and np.isfinite(found.factors).all():

@@ -74,7 +74,7 @@ class Rows:
 
     @cached_property
     def _uniform(self) -> dict[Formula, int]:
-        """The predictors that are one feature of the remainder in every row, such as a dispersion."""
+        """The predictors that are one feature in every row, as a dispersion is."""
         pairs = list(zip(self.predictors, self.designs, strict=True))[self.latent :]
         return {
             each: int(d.ids[0])
@@ -140,7 +140,7 @@ class Rows:
     def add_to(
         self, features: np.ndarray, total: np.ndarray | None, slopes: np.ndarray | None
     ) -> None:
-        """Add the log density to `total` (LANES,), and its gradient to `slopes` (features, LANES)."""
+        """Add the log density to `total` (LANES,), and its gradient to the features' `slopes`."""
         wanted = total is not None, slopes is not None and self.latent > 0
         if any(wanted):
             if wanted not in self._programs:
@@ -167,7 +167,7 @@ class Rows:
         return self._compile(algebra.ZERO, averaged=averaged), len(averaged)
 
     def moments(self, features: np.ndarray) -> np.ndarray:
-        """Means over the lanes of each row's predictors and derivatives, from which `sites` come."""
+        """Each row's predictors and derivatives, averaged over the lanes, for `sites`."""
         program, count = self._averaging
         averaged = np.empty((count, self.count))
         self._run(program, features, None, np.zeros(features.shape[1]), averaged)

@@ -191,7 +191,7 @@ class Target:
     def set_sites(self, batches: Sequence[Sequence[np.ndarray]]) -> None:
         """Make the surrogate from the `moments` of one or more bundles."""
         pooled = [
-            own[0] if len(own) == 1 else sum(own) / len(own) for own in zip(*batches, strict=True)
+            own[0] if len(own) == 1 else np.mean(own, axis=0) for own in zip(*batches, strict=True)
         ]
         self.values = self.surrogate.values(
             [k.sites(m) for k, m in zip(self.kinds, pooled, strict=True)]
@@ -203,7 +203,7 @@ class Target:
 
 
 def heights(given: Given, factors: Factors, log_rows: np.ndarray) -> np.ndarray:
-    """The log density in (θ, u), whose integral is the evidence. It is -inf where it has no value."""
+    """The log density in (θ, u), whose integral is the evidence. It is never NaN."""
     total = given.log_density + log_rows - 0.5 * factors.log_det
     return np.where(np.isfinite(total), total, -np.inf)
 

@@ -173,9 +173,9 @@ class Reader:
             return column(self.data.value(variable).ravel()[index])
         latent = not unknowns.isdisjoint(self.latent)
         free = variable in self.links.graph.free_names
-        if latent and (free or variable in self.parameters):
-            if is_affine(expression := self.links(variable), self.latent):
-                return unknown(Predictor(expression, index), Source.LATENT)
+        eligible = latent and (free or variable in self.parameters)
+        if eligible and is_affine(expression := self.links(variable), self.latent):
+            return unknown(Predictor(expression, index), Source.LATENT)
         if not free and variable.owner and (found := self._operation(variable, index)) is not None:
             return found
         if latent:
@@ -260,17 +260,19 @@ class Reader:
 
     def condition(self, test: Variable, shape: tuple[int, ...], index: np.ndarray) -> Formula:
         """PyMC tests parameters for all rows at once. This is each row's own part of the test."""
-        test, op = unwrap(test), test.owner and unwrap(test).owner and unwrap(test).owner.op
+        test = unwrap(test)
+        op = test.owner and test.owner.op
         if not self.links.unknowns(test):
-            return column(self.data.value(test).all())
+            return column(np.array(self.data.value(test).all()))
         if isinstance(op, basic.MakeVector) or (isinstance(op, math.All) and not test.type.ndim):
             return f.multiply(*(self.condition(each, shape, index) for each in test.owner.inputs))
         own = self.shape(test)
-        if len(own) <= len(shape) and all(
-            a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
+        if (
+            len(own) <= len(shape)
+            and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
+            and (not isinstance(op, CAReduce) or own)
         ):
-            if not isinstance(op, CAReduce) or own:
-                return self._broadcast(test, shape, index)
+            return self._broadcast(test, shape, index)
         rows = positions(own[:-1] or (1,))
         fits = rows.ndim <= max(len(shape), 1) and all(
             a in (1, b) for a, b in zip(rows.shape[::-1], shape[::-1], strict=False)

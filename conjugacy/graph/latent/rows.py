@@ -74,7 +74,10 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
     graph = links.graph
     value = graph.random_variable(name)
     rv = unwrap(value)
-    whole, standard = pm.logp(rv, value, warn_rvs=False), None if name in graph.observed else _standardised(rv)
+    whole, standard = (
+        pm.logp(rv, value, warn_rvs=False),
+        None if name in graph.observed else _standardised(rv),
+    )
     terms, roots = [whole], list(rv.owner.inputs)
     if standard is not None:
         terms, roots = [standard[0]], [standard[1]]

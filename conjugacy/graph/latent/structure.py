@@ -30,7 +30,13 @@ FEW = 4  # elements, which the remainder can take on at little cost
 
 # Operations under which an unknown can give the posterior many modes. Those of the second kind do
 # so only where it can take either sign.
-_OSCILLATING = (scalars.Sin, scalars.Cos, scalars.Tan, scalars.Mod, scalars.LogicalComparison)
+_OSCILLATING: tuple[type, ...] = (
+    scalars.Sin,
+    scalars.Cos,
+    scalars.Tan,
+    scalars.Mod,
+    scalars.LogicalComparison,
+)
 _OSCILLATING += (scalars.Floor, scalars.Ceil, scalars.RoundHalfToEven, scalars.IntDiv)
 _FOLDING = (scalars.Sqr, scalars.Abs, scalars.Pow, scalars.Cosh, scalars.Maximum, scalars.Minimum)
 

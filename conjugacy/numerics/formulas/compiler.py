@@ -93,7 +93,7 @@ def compile_rows(
     outputs = place(summed), tuple(map(place, stored)), tuple(map(place, averaged))
     with _compiling:
         address = _compile(tuple(steps), *outputs)[0]
-    return Program(address, np.array(columns or [[]], float), np.array(numbers, float))
+    return Program(address, np.array(columns, float, ndmin=2), np.array(numbers, float))
 
 
 @cache

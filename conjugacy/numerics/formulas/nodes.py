@@ -29,7 +29,7 @@ class Source(IntFlag):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """An operation on `arguments`. `detail` is a sum's numbers, a product's powers, or a leaf's own."""
+    """An operation on `arguments`. `detail` has a sum's numbers, powers, or a leaf's own."""
 
     operation: str
     arguments: tuple["Formula", ...]

@@ -71,7 +71,8 @@ def run_latent(problem: Problem, structure: LatentStructure, request: Request) -
     if draws.evidence[0] is not None and problem.whole.unnormalised is None:
         attrs = dict(zip(("log_evidence", "log_evidence_error"), draws.evidence, strict=True))
     exact = [*plan.conjugate, *plan.forward]
-    description = f"sampled {listed([*plan.gaussian, *plan.remainder])} by {draws.method} about a fitted Normal"
+    sampled = listed([*plan.gaussian, *plan.remainder])
+    description = f"sampled {sampled} by {draws.method} about a fitted Normal"
     description += f"; drew {listed(exact)} exactly" * bool(exact)
     stats = {"marginal_logp": draws.log_density}
     return Run(description, drawer, draws.log_density.shape, stats, attrs, draws.watched)
@@ -157,4 +158,5 @@ class _Profile:
         if edges is None or not edges.lost:
             target.walls = edges.walls if edges else None
             return ""
-        return f"{remainder.name_of(edges.lost[0])!r} has mass at values too extreme for floating point"
+        name = remainder.name_of(edges.lost[0])
+        return f"{name!r} has mass at values too extreme for floating point"
