@@ -69,9 +69,8 @@ def identity_gaps(model, count=3, seed=0):
                 collapsed.gaussian.solve(points) if plan.remainder else collapsed.scaled.solution
             )
             x = np.concatenate([values[name].ravel() for name in plan.gaussian])
-            ours += gaussian_log_density(
-                solution.mean, solution.covariance(sparse.eye_array(len(x))), x
-            )
+            own = sparse.eye_array(len(x), len(solution.mean), format="csr")  # not their sums
+            ours += gaussian_log_density(own @ solution.mean, solution.covariance(own), x)
         ours += forward_log_density(model, plan, values)
         gaps.append(logp({name: value[..., 0] for name, value in values.items()}) - ours)
     return np.array(gaps)

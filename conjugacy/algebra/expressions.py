@@ -56,6 +56,8 @@ class Layout:
     Number 0 stands for the constant 1. `sizes` has how many elements each atom has.
     """
 
+    sums: tuple[Atom, ...] = ()  # further atoms, which a `SummingLayout` numbers as it meets them
+
     def __init__(self, atoms: Sequence[Atom], data: Data) -> None:
         self.data = data
         self.forms: dict[Expression, Form] = {}
@@ -207,7 +209,10 @@ class Unknown(Expression):
 
 
 class Opaque(Expression):
-    """A result that can be computed, but of which only its domain and its unknowns are known."""
+    """A result that can be computed, but of which only its domain and its unknowns are known.
+
+    It is `gentle` if it is known to give a posterior no further modes.
+    """
 
     def __init__(
         self,
@@ -215,7 +220,9 @@ class Opaque(Expression):
         unknowns: frozenset[str],
         label: str,
         domain: Domain = Domain.REAL,
+        gentle: bool = False,
     ) -> None:
+        self.gentle = gentle
         self.compute, self.unknowns, self.label, self.domain = compute, unknowns, label, domain
 
     def evaluate(self, points: Points) -> np.ndarray:
@@ -414,14 +421,16 @@ def move(arrange: Callable[..., np.ndarray], parts: Sequence[Expression]) -> Exp
     )
 
 
-def linear(expression: Total | MatrixProduct) -> Expression:
+def linear(expression: Expression) -> Expression:
     """The expression itself, or its value as `Known` if it has no unknowns."""
     return expression if expression.unknowns else Known(lambda d: d.probe(expression)[..., 0])
 
 
-def call(function: Callable[..., np.ndarray], label: str, *parts: Expression) -> Expression:
+def call(
+    function: Callable[..., np.ndarray], label: str, *parts: Expression, gentle: bool = False
+) -> Expression:
     """Apply a function that the algebra cannot expand. It sees the points as a last axis."""
     unknowns = frozenset().union(*(part.unknowns for part in parts))
     if not unknowns:
         return Known(lambda data: function(*map(data.probe, parts))[..., 0])
-    return Atom(Opaque(lambda points: function(*map(points, parts)), unknowns, label))
+    return Atom(Opaque(lambda at: function(*map(at, parts)), unknowns, label, gentle=gentle))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conjugacy.algebra.compression import compress
+from conjugacy.algebra.expressions import Atom
 from conjugacy.algebra.forms import Form, Term, positions
 from conjugacy.errors import InvalidInputError
 from conjugacy.numerics.grouping import group_codes
@@ -172,16 +173,20 @@ class Floors:
 
 @dataclass(frozen=True)
 class FactorStatistics:
-    """The log density of one factor's rows. The `sizes` of its atoms fix the ids' meaning."""
+    """The log density of one factor's rows. The `sizes` of its atoms fix the ids' meaning.
+
+    Ids past the atoms' are those of `sums`, if the rows were read with a `SummingLayout`.
+    """
 
     sizes: tuple[int, ...]
     rows: int
     linear: Linear
     squares: tuple[Squares, ...]
     floors: Floors
+    sums: tuple[Atom, ...] = ()
 
     def __add__(self, other: "FactorStatistics") -> "FactorStatistics":
-        if self.sizes != other.sizes:
+        if (self.sizes, self.sums) != (other.sizes, other.sums):
             raise InvalidInputError("These statistics are of unknowns with different shapes.")
         return FactorStatistics(
             self.sizes,
@@ -189,6 +194,7 @@ class FactorStatistics:
             self.linear + other.linear,
             tuple(a + b for a, b in zip(self.squares, other.squares, strict=True)),
             Floors.total([self.floors, other.floors]),
+            self.sums,
         )
 
     def rearranged(

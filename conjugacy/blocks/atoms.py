@@ -27,14 +27,17 @@ class AtomTable:
             self.size += size
         return self.spans[atom]
 
-    def new_ids(self, factor: Factor, sizes: Iterable[int]) -> np.ndarray:
-        """For each of a factor's own ids, the id here."""
+    def new_ids(
+        self, factor: Factor, sizes: Iterable[int], sums: Iterable[Atom] = ()
+    ) -> np.ndarray:
+        """For each of a factor's own ids, and then those of its long `sums`, the id here."""
         spans = [self.span(atom) for atom in factor.atoms]
         if list(sizes) != [len(span) for span in spans]:
             raise InvalidInputError(
                 f"The unknowns of {factor.name!r} have other shapes in these data than in the "
                 "model. Has the number of groups changed, or has each row an unknown of its own?"
             )
+        spans += map(self.span, sums)
         return np.concatenate([[0], *(np.arange(span.start, span.stop) for span in spans)])
 
     def locate(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +121,7 @@ class Joint:
     def of(cls, data: Data, parts: Iterable[tuple[Factor, FactorStatistics]]) -> "Joint":
         table, linear, quadratics, floors = AtomTable(data), [], [], []
         for factor, statistics in parts:
-            new_ids = table.new_ids(factor, statistics.sizes)
+            new_ids = table.new_ids(factor, statistics.sizes, statistics.sums)
             linear.append(statistics.linear.relabel(new_ids))
             floors.append(statistics.floors.relabel(new_ids))
             for quadratic, squares in zip(factor.quadratics, statistics.squares, strict=True):

@@ -15,6 +15,7 @@ from conjugacy.blocks.gaussian.sparse import GaussianBlock
 from conjugacy.blocks.interface import EPSILON, Block, Continuable, Terms
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
+from conjugacy.graph.processes import ProcessFactor
 from conjugacy.model.factors import Factor
 from conjugacy.model.plan import Plan
 
@@ -34,6 +35,13 @@ def reduced_factors(structure: Factorization, plan: Plan) -> list[Factor]:
     ]
 
 
+def summable(structure: Factorization, plan: Plan) -> list[str]:
+    """The Gaussian variables whose coordinates may be their own sums, unlike a dense process's."""
+    return [
+        name for name in plan.gaussian if not isinstance(structure.factors[name], ProcessFactor)
+    ]
+
+
 class Collapsed:
     """`statistics` stands in for the rows of the factors that it names.
 
@@ -50,7 +58,8 @@ class Collapsed:
     ) -> None:
         self.structure, self.plan, self.data = structure, plan, data
         factors, supplied = reduced_factors(structure, plan), statistics or {}
-        self.statistics = {f.name: supplied.get(f.name) or f.reduce(data) for f in factors}
+        summed = summable(structure, plan)
+        self.statistics = {f.name: supplied.get(f.name) or f.reduce(data, summed) for f in factors}
         others = [f for f in structure.factors.values() if f.name not in self.statistics]
         for factor in others:
             factor.validate(data)

@@ -25,7 +25,7 @@ TOLERANCE = 0.005  # in a difference of log densities, beside what rounding expl
 
 def _from_statistics(factor: Factor, points: Points, count: int) -> np.ndarray:
     """The terms (terms, points) of a log density as the blocks see it, through its statistics."""
-    joint = Joint.of(points.data, [(factor, factor.reduce(points.data))])
+    joint = Joint.of(points.data, [(factor, factor.reduce(points.data, factor.unknowns))])
     squares = [as_linear(joint.table, part) for part in joint.quadratics]
     linear = Linear.total([joint.linear, *squares])
     monomials = Monomials(joint.table, linear.ids)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.timeseries import AutoRegressiveRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 
@@ -17,7 +18,28 @@ def draw(
     """One draw for each of `count` points, which are the last axis."""
     if isinstance(rv.owner.op, TruncatedRV):
         return _counts_from_lower_bound(rv, inputs, rng, count)
+    if isinstance(rv.owner.op, AutoRegressiveRV):
+        return _autoregression(rv.owner.op, inputs, rng, count)
     return interpreter.apply(rv.owner, inputs, (rng, count))[rv.index]
+
+
+def _autoregression(
+    op: AutoRegressiveRV, inputs: Sequence[np.ndarray], rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """PyMC draws it with a Scan, which would be compiled and then run a point at a time."""
+    (rho, sigma, start, steps), order = inputs[:4], op.ar_order
+    if not np.all(sigma >= 0):
+        raise ValueError("sigma is negative")
+    path = np.empty((*start.shape[:-2], order + steps.item(), count))
+    path[..., :order, :] = start
+    later = path[..., order:, :]
+    later[:] = sigma[..., None, :] * rng.standard_normal(later.shape)
+    if op.constant_term:
+        later += rho[..., :1, :]
+    weights = rho[..., op.constant_term + np.arange(order)[::-1], :]
+    for time in range(later.shape[-2]):
+        later[..., time, :] += (weights * path[..., time : time + order, :]).sum(-2)
+    return path
 
 
 def _counts_from_lower_bound(

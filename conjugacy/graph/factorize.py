@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import WeibullBetaRV
-from pymc.distributions.timeseries import RandomWalkRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable as Tensor
 from pytensor.tensor.random import basic
@@ -21,7 +21,8 @@ from conjugacy.graph.links import Links
 from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.natural_links import read_natural
 from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
-from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE, record_of
+from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE, STRUCTURED, record_of
+from conjugacy.graph.structured import read_structured
 from conjugacy.graph.variables import is_distribution, is_improper, is_library_class, mass_is_known
 from conjugacy.model import densities
 from conjugacy.model.factors import Factor, Piece, Variable
@@ -147,7 +148,7 @@ def read_factor(links: Links, name: str) -> Factor:
 
 def _plain_parameters(rv: Tensor) -> list[Tensor]:
     op = rv.owner.op
-    if isinstance(op, CensoredRV | RandomWalkRV):
+    if isinstance(op, CensoredRV) or type(op) in STRUCTURED:
         inner = [v for v in rv.owner.inputs if is_distribution(v) and v.name is None]
         return [parameter for v in inner for parameter in _plain_parameters(v)]
     if record := record_of(rv):
@@ -167,11 +168,8 @@ def read_distribution(
             low = densities.literal(links(lower))
             if low is not None and low <= 0:
                 return read_distribution(links, base, value, upper=links(upper))
-    if isinstance(op, RandomWalkRV):
-        laws = node.inputs[:2]
-        if all(type(law.owner.op) is basic.NormalRV for law in laws):
-            start, step = ([links(v) for v in _plain_parameters(law)] for law in laws)
-            return densities.random_walk(value, start, step)
+    if type(op) in STRUCTURED:
+        return read_structured(links, rv, value, partial(read_distribution, links))
     if type(op) in _NATURAL:
         return [read_natural(links, node, value)]
     if isinstance(op, CensoredRV) or (record := record_of(rv)) is None:

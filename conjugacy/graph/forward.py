@@ -5,7 +5,7 @@ of the parents out of the posterior.
 """
 
 import numpy as np
-from pymc.distributions import continuous, mixture, multivariate
+from pymc.distributions import continuous, mixture, multivariate, timeseries
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.truncated import TruncatedRV
@@ -65,6 +65,9 @@ def is_drawable(links: Links, rv: Tensor) -> bool:
         ):
             parts[-1] = last.base_rv_op.make_node(*parts[-1].owner.inputs[:-2]).default_output()
         return links(weights).domain <= SCALE and all(is_drawable(links, part) for part in parts)
+    if type(op) in (timeseries.RandomWalkRV, timeseries.AutoRegressiveRV):
+        noise = links(rv.owner.inputs[1]).domain if hasattr(op, "ar_order") else SCALE
+        return noise <= SCALE and all(is_drawable(links, part) for part in components(graph, rv))
     if isinstance(op, ConjugatePriorRV) and not op.prior.has_normalizer:
         return False
     simple = isinstance(op, (RandomVariable, continuous.WeibullBetaRV, *_WIDEST))

@@ -37,6 +37,7 @@ type Values = dict[Any, np.ndarray]
 SUBTENSOR = (subtensor.Subtensor, subtensor.AdvancedSubtensor)
 INC_SUBTENSOR = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 IDENTITY = (TypeCastingOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar)
+_SPARSE_PRODUCTS = ("Dot", "StructuredDot")
 _PERFORMING = threading.RLock()  # a Scan keeps its state in the operation
 WIDE = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
 
@@ -140,7 +141,7 @@ def moved_inputs(node: Apply) -> range | None:
     return range(1) if isinstance(op, plain + SUBTENSOR) else None
 
 
-def _index(op: Any, indices: Sequence[np.ndarray]) -> tuple[Any, ...]:
+def index_of(op: Any, indices: Sequence[np.ndarray]) -> tuple[Any, ...]:
     plain = [index[..., 0][()] for index in indices]
     return subtensor.unflatten_index_variables(plain, op.idx_list)
 
@@ -155,10 +156,10 @@ def rearrange(node: Apply, inputs: Sequence[np.ndarray]) -> np.ndarray:
         lengths = [1 if axis == "x" else x.shape[axis] for axis in op.new_order]
         return x.transpose(*kept, *op.drop, x.ndim - 1).reshape(*lengths, x.shape[-1])
     if isinstance(op, SUBTENSOR):
-        return x[_index(op, inputs[1:])]
+        return x[index_of(op, inputs[1:])]
     if isinstance(op, INC_SUBTENSOR):
         x, y = _spread(inputs[:2])
-        out, index = x.astype(np.result_type(x, y)), _index(op, inputs[2:])
+        out, index = x.astype(np.result_type(x, y)), index_of(op, inputs[2:])
         if op.set_instead_of_inc:
             out[index] = y
         elif getattr(op, "ignore_duplicates", True):
@@ -196,6 +197,21 @@ def _matrix_function(op: Any) -> Callable[..., np.ndarray] | None:
     if isinstance(op, SolveTriangular):
         return lambda a, b: _solve_triangular(op, a, b)
     return None
+
+
+def sparse_side(node: Apply) -> int | None:
+    """For a product of a sparse matrix and a dense tensor, which of the two inputs is sparse."""
+    op = type(node.op)  # known by name, because importing pytensor.sparse is slow
+    if not op.__module__.startswith("pytensor.sparse") or op.__name__ not in _SPARSE_PRODUCTS:
+        return None
+    sides = [side for side, v in enumerate(node.inputs) if hasattr(v.type, "format")]
+    return sides[0] if len(sides) == 1 else None
+
+
+def _sparse_product(matrix: Any, x: np.ndarray, side: int) -> np.ndarray:
+    axis = 0 if side == 0 else -2
+    matrix, x = matrix.T if side else matrix, np.moveaxis(x, axis, 0)
+    return np.moveaxis((matrix @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:]), 0, axis)
 
 
 def _axes(op: Any, x: np.ndarray) -> tuple[int, ...]:
@@ -252,6 +268,8 @@ def _single(node: Apply, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         return (normalize or scipy_special.log_softmax)(x, _axes(op, x))
     if function := _matrix_function(core):
         return np.moveaxis(function(*(np.moveaxis(v, -1, 0) for v in inputs)), 0, -1)
+    if (side := sparse_side(node)) is not None and len(inputs[side]) == 1:
+        return _sparse_product(inputs[side][0], inputs[1 - side], side)
     if hasattr(op, "on_points"):
         return op.on_points(*inputs)
     return None

@@ -1,7 +1,7 @@
 """Prove, from the operations alone, how a parameter depends on the unknowns."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,21 @@ from conjugacy.algebra.expressions import (
     move,
 )
 from conjugacy.algebra.steps import Domain, Step
+from conjugacy.algebra.sums import RunningSum, SparseProduct
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.interpreter import (
+    INC_SUBTENSOR,
     inputs_of,
     moved_inputs,
     postorder,
     rearrange,
     scalar_function,
+    sparse_side,
 )
 from conjugacy.graph.model import RAGGED, ModelGraph, unwrap
+from conjugacy.graph.sparse_maps import multiplying, scattering
 from conjugacy.graph.variables import describe_variable, literal_value
-from conjugacy.numerics.resources import require_memory
 
 _STEPS: dict[type, Step] = {
     scalars.Abs: steps.ABS,
@@ -148,7 +151,12 @@ class Links:
             axes = range(inputs[0].type.ndim) if op.axis is None else op.axis
             return Total(self(inputs[0]), tuple(axes)) if axes else self(inputs[0])
         if isinstance(node.op, CumOp) and op.mode == "add":
-            return _cumulative_sum(self(inputs[0]), op.axis)
+            return RunningSum(self(inputs[0]), op.axis % inputs[0].type.ndim)
+        if isinstance(node.op, INC_SUBTENSOR) and not any(map(self.unknowns, inputs[2:])):
+            added = SparseProduct(partial(scattering, node), self(inputs[1]))
+            return self(inputs[0]) + expressions.linear(added)
+        if (side := sparse_side(node)) is not None and not self.unknowns(inputs[side]):
+            return SparseProduct(partial(multiplying, node, side), self(inputs[1 - side]))
         if isinstance(node.op, AllocDiag) and inputs[0].type.ndim == 1 and op.offset == 0:
             vector = self(inputs[0])
             return vector * Known(lambda data: np.eye(vector.shape(data)[0]))
@@ -207,18 +215,6 @@ def _inline(variable: Variable) -> Variable:
             rebuilt = inner.owner.op.make_node(*(outer[v] for v in inner.owner.inputs))
             outer.update(zip(inner.owner.outputs, rebuilt.outputs, strict=True))
     return outer[output]
-
-
-def _cumulative_sum(part: Expression, axis: int) -> Expression:
-    def triangle(data: Binding) -> np.ndarray:
-        length = part.shape(data)[axis]
-        remedy = "pm.GaussianRandomWalk is sparse, and has no such limit."
-        require_memory(200 * length**2, f"A cumulative sum of {length:,} unknowns", remedy)
-        return np.tri(length)
-
-    column = move(lambda _, x: np.moveaxis(x, axis, -2)[..., None, :], [part])
-    summed = MatrixProduct(Known(triangle), column)
-    return move(lambda _, x: np.moveaxis(x[..., 0, :], -2, axis), [summed])
 
 
 def is_transpose(variable: Variable) -> bool:

@@ -11,7 +11,6 @@ from pytensor.tensor.random import basic
 
 from conjugacy.graph.ops.families import InverseWishartRV
 from conjugacy.model import densities, hurdles
-from conjugacy.model.factors import Space
 from conjugacy.model.records import Density
 
 DENSITIES: dict[type, Density] = {
@@ -52,8 +51,13 @@ HURDLES: dict[type, Density] = {
     basic.PoissonRV: hurdles.poisson,
 }
 
-# Distributions that are made of others, and their supports.
-VIEWS: dict[type, Space] = {timeseries.RandomWalkRV: Space.REAL}
+# Real arrays whose elements depend on each other, and which are read as several pieces.
+STRUCTURED = (
+    timeseries.RandomWalkRV,
+    timeseries.AutoRegressiveRV,
+    multivariate.CARRV,
+    multivariate.ICARRV,
+)
 
 # PyTensor holds a scale as the last parameter of these, where the density takes a rate.
 HOLDS_SCALE = (densities.gamma, densities.exponential, hurdles.gamma)

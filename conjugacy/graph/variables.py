@@ -20,7 +20,7 @@ from conjugacy.algebra.steps import Domain
 from conjugacy.graph.interpreter import run
 from conjugacy.graph.model import NOTHING, ModelGraph, is_scalar_op, lower, unwrap
 from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
-from conjugacy.graph.registry import DENSITIES, VIEWS
+from conjugacy.graph.registry import DENSITIES, STRUCTURED
 from conjugacy.model.factors import Space, Variable
 
 _DOMAINS = {Space.UNIT: Domain.UNIT, Space.SIMPLEX: Domain.UNIT}
@@ -171,8 +171,8 @@ def _support(graph: ModelGraph, rv: Tensor, transform: Any) -> Space:
         return DENSITIES[type(op)].support
     if type(op) is PartialObservedRV and type(rv.owner.inputs[0].owner.op) is MvNormalRV:
         return Space.REAL
-    if type(op) in VIEWS:
-        return VIEWS[type(op)]
+    if type(op) in STRUCTURED:
+        return Space.REAL
     if is_library_class(transform):
         return _BY_TRANSFORM.get(transform.name, Space.OTHER)
     return Space.OTHER

@@ -75,8 +75,10 @@ def _as_likelihood(factor: Factor, data: Binding) -> Factor:
     if factor.observed or factor.pieces is not None:
         return factor
     value = Known(lambda data: data.probe.values[factor.name][..., 0])
-    [piece] = read_distribution(Links(data.graph), unwrap(data.graph.free[factor.name]), value)
-    return factor if piece is None else replace(factor, pieces=(piece,))
+    piece, *others = read_distribution(
+        Links(data.graph), unwrap(data.graph.free[factor.name]), value
+    )
+    return factor if piece is None or others else replace(factor, pieces=(piece,))
 
 
 def predict(links: LinkLaws, factor: Factor, old: Binding, covariates: Any = None) -> Law:

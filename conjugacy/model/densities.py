@@ -5,7 +5,7 @@ coefficients are what a conjugate update adds. A definition returns None where i
 and PyMC's own log density is then used.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -342,13 +342,3 @@ def wishart(x: E, nu: E, scale_cholesky: E) -> Piece | None:
 @density("InverseWishart", Space.MATRIX, x=(FINITE, 2), nu=POSITIVE, Psi=(FINITE, 2))
 def inverse_wishart(x: E, nu: E, scale: E) -> Piece | None:
     return _wishart(x, nu, scale, inverted=True)
-
-
-def random_walk(x: E, start: Sequence[E], innovation: Sequence[E]) -> list[Piece | None]:
-    """Normal steps along the last axis. `start` and `innovation` are (mu, sigma), time first."""
-    start, innovation = (
-        [move(lambda _, array: np.moveaxis(array, 0, -2), [parameter]) for parameter in law]
-        for law in (start, innovation)
-    )
-    first, later, earlier = (pick(x, s) for s in (slice(1), slice(1, None), slice(-1)))
-    return [normal(first, *start), normal(later - earlier, *innovation)]

@@ -1,6 +1,6 @@
 """A model as free variables and factors, with no trace of PyTensor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -15,6 +15,7 @@ from conjugacy.algebra.expressions import Atom, Data, Expression, Known, Layout,
 from conjugacy.algebra.forms import Form, positions
 from conjugacy.algebra.statistics import FactorStatistics, Floors, Linear, Squares
 from conjugacy.algebra.steps import Domain
+from conjugacy.algebra.sums import SummingLayout
 from conjugacy.algebra.tallies import Tally, count_distinct, mean_and_scatter
 from conjugacy.errors import InvalidInputError
 from conjugacy.model.ranges import FINITE, NON_NEGATIVE, Range, require
@@ -212,22 +213,25 @@ class Factor:
     def quadratics(self) -> list[Quadratic]:
         return [piece.quadratic for piece in self.pieces or () if piece.quadratic is not None]
 
-    def _layout(self, data: Data) -> Layout:
+    def _layout(self, data: Data, summed: Collection[str]) -> Layout:
         if self.check is not None:
             self.check(data, self.name)
-        return Layout(self.atoms, data)
+        return SummingLayout(self.atoms, data, summed)
 
     def validate(self, data: Data) -> None:
         """Raise if the data or the fixed parameters are out of range."""
         with np.errstate(all="ignore"):
-            layout = self._layout(data)
+            layout = self._layout(data, self.unknowns)
             for piece in self.pieces or ():
                 piece.validate(layout, self.name)
 
-    def reduce(self, data: Data) -> FactorStatistics:
-        """Validate the data, and sum the log density over their rows."""
+    def reduce(self, data: Data, summed: Collection[str] = ()) -> FactorStatistics:
+        """Validate the data, and sum the log density over their rows.
+
+        Long sums over the elements of the variables in `summed` are left whole, as further atoms.
+        """
         with np.errstate(all="ignore"):
-            layout = self._layout(data)
+            layout = self._layout(data, summed)
             # A given variable has no stored observations, and only the rows tell which is bad.
             with suppress(LookupError, ValueError):
                 if (tallied := self._tally(layout)) is not None:
@@ -280,8 +284,8 @@ class Factor:
                 slope, ids = layout(piece.floor[0]).broadcast_to(shape).dense()
                 floor = np.broadcast_to(piece.floor[1].value(data), shape).ravel()
                 floors.append(Floors.of(floor / slope[:, 0], ids[:, 0, 0]))
-        total = Linear.total(linear)
-        return FactorStatistics(layout.sizes, rows, total, tuple(squares), Floors.total(floors))
+        parts = Linear.total(linear), tuple(squares), Floors.total(floors)
+        return FactorStatistics(layout.sizes, rows, *parts, layout.sums)
 
     def _linear(
         self, piece: Piece, layout: Layout, shape: tuple[int, ...], tally: Tally | None

@@ -188,7 +188,9 @@ def make_plan(
             {name: factor for name, factor in factors.items() if name not in names},
         )
 
-    forward = {name for name in _leaves(variables, factors) if factors[name].unknowns != {name}}
+    # A Gaussian path has no law once it is drawn last, so at first it may stay in the block.
+    early = [n for n in _leaves(variables, factors) if len(factors[n].pieces or ()) < 2]
+    forward = {name for name in early if factors[name].unknowns != {name}}
     while True:
         plan = choose_blocks(
             *without(forward), integrate, tuple(n for n in variables if n in forward)

@@ -43,7 +43,7 @@ class Density:
     def __call__(self, *expressions: Expression, **options: object) -> Piece | None:
         """The log density, with the arguments attached so that data can be checked against them."""
         arguments = tuple(
-            Argument(name, _confined(expression, allowed), allowed, core)
+            Argument(name, confined(expression, allowed), allowed, core)
             for expression, (name, (allowed, core)) in zip(
                 expressions, self.arguments.items(), strict=True
             )
@@ -66,7 +66,7 @@ class Density:
         return COMPOUNDS.get((self.name, unknown))
 
 
-def _confined(expression: Expression, allowed: Range | None) -> Expression:
+def confined(expression: Expression, allowed: Range | None) -> Expression:
     """The expression, made NaN outside its range unless it is proved to stay inside."""
     if allowed is None or not expression.unknowns:
         return expression

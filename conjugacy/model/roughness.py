@@ -15,6 +15,7 @@ _GENTLE_STEPS = {"log", "exp", "power", "complement", "gammaln", "sigmoid", "sof
 _GENTLE_STEPS |= {"positive", "probability", "inv", "logdet", "root", "sign"}
 _COVARIANCES = ("LKJ", "Wishart", "InverseWishart")
 _LIGHT_TAILED = ("Normal", "Flat", "Uniform", "TruncatedNormal")
+_STRUCTURED = ("RandomWalk", "AutoRegressive", "CAR", "ICAR")  # Gaussian, if they have pieces
 
 
 def rough_variables(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> set[str]:
@@ -26,7 +27,8 @@ def rough_variables(variables: Mapping[str, Variable], factors: Mapping[str, Fac
     for name, variable in variables.items():
         prior = factors[name].distribution
         signed = variable.domain > Domain.POSITIVE and variable.support != Space.MATRIX
-        if (signed and prior not in _LIGHT_TAILED) or prior.endswith(("Mixture", "CustomDist")):
+        light = prior in _LIGHT_TAILED or (prior in _STRUCTURED and factors[name].pieces)
+        if (signed and not light) or prior.endswith(("Mixture", "CustomDist")):
             rough.add(name)
     for factor in factors.values():
         if factor.pieces is None and factor.name not in variables:
@@ -56,7 +58,9 @@ def _nested(atoms: tuple[Atom, ...]) -> Iterator[Atom]:
 
 def _is_gentle(atom: Atom) -> bool:
     """Whether it is a monotone function of its source, or a term of a conjugate density."""
-    if isinstance(atom.source, Opaque) or any(s.name not in _GENTLE_STEPS for s in atom.chain):
+    if isinstance(atom.source, Opaque):
+        return atom.source.gentle
+    if any(s.name not in _GENTLE_STEPS for s in atom.chain):
         return False
     folds = bool(atom.chain) and atom.chain[0].name in ("power", "abs", "sign")
     return not (folds and atom.source.domain > Domain.SIGNED)

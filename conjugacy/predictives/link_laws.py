@@ -11,6 +11,7 @@ from scipy import sparse
 from conjugacy import families
 from conjugacy.algebra import steps
 from conjugacy.algebra.expressions import Atom, Data, Expression, Layout
+from conjugacy.algebra.sums import SummingLayout
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.blocks.gaussian.scaled import Spread
 from conjugacy.errors import InvalidInputError, NotConjugateError
@@ -126,16 +127,27 @@ class LinkLaws:
         self.table = copy(collapsed.table)  # it grows, by atoms that no likelihood has
         self.table.spans = dict(self.table.spans)
 
+    def _layout(self, atoms: list[Atom], expression: Expression, data: Data) -> Layout:
+        """Long sums are left whole if the Gaussian block has columns for them."""
+        if self.scaled is not None and (columns := self.scaled.columns).sums:
+            layout = SummingLayout(atoms, data, columns.shapes)
+            with np.errstate(all="ignore"):
+                layout(expression)
+            if all(atom.source in columns.sums for atom in layout.sums):
+                return layout
+        return Layout(atoms, data)
+
     def terms(self, expression: Expression, data: Data) -> Terms:
         atoms = list(dict.fromkeys(atom for m in expression.monomials for atom in m))
-        layout = Layout(atoms, data)
+        layout = self._layout(atoms, expression, data)
         for atom, size in zip(atoms, layout.sizes, strict=True):
             if len(self.table.span(atom, None if atom.variable else size)) != size:
                 raise InvalidInputError(
                     f"These data change the shape of {atom.label!r}, whose posterior is known only "
                     "for the model's own elements."
                 )
-        new_ids = np.concatenate([[0], *(np.asarray(self.table.spans[a], int) for a in atoms)])
+        spans = [self.table.spans[atom] for atom in (*atoms, *layout.sums)]
+        new_ids = np.concatenate([[0], *(np.asarray(span, int) for span in spans)])
         with np.errstate(all="ignore"):
             form = layout(expression)
             coefficient, ids = form.dense()

@@ -17,11 +17,13 @@ def test_a_block_that_fills_in_is_refused():
         cj.posterior(model)
 
 
-def test_a_long_cumulative_sum_is_refused():
+def test_a_long_cumulative_sum_with_no_sparse_form_is_refused():
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("steps", shape=300_000).cumsum(), 1, observed=np.zeros(300_000))
+        sizes = pm.math.exp(pm.Normal("growth") * np.linspace(0, 1, 300_000))
+        path = (sizes * pm.Normal("steps", shape=300_000)).cumsum()
+        pm.Normal("y", path, 1, observed=np.zeros(300_000))
     with pytest.raises(cj.TooLargeError, match=r"GB.*GaussianRandomWalk"):
-        cj.posterior(model)
+        cj.marginalize(model)
 
 
 @pytest.mark.parametrize(

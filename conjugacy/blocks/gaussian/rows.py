@@ -9,36 +9,75 @@ import numpy as np
 from scipy import sparse
 
 from conjugacy.algebra import steps
-from conjugacy.algebra.compression import group_codes
 from conjugacy.algebra.expressions import Atom, Points, Unknown
 from conjugacy.algebra.statistics import stack_ids
+from conjugacy.algebra.sums import PartialSums
 from conjugacy.blocks.atoms import AtomTable, Monomials, Quadratics, split_off
+from conjugacy.blocks.gaussian.coordinates import (
+    along_trees,
+    along_walks,
+    exact_product,
+    running_sums,
+)
 from conjugacy.blocks.interface import Terms
 from conjugacy.model.factors import Variable
+from conjugacy.numerics.grouping import group_codes
 
 
 class BlockColumns:
-    """The block's variables, flattened end to end.
+    """The block's variables, flattened end to end, and after them the long `sums` of those.
 
-    Their values are `basis` times free coordinates. That is the identity, but for a zero-sum axis,
-    where successive differences keep the constraint and the sparsity.
+    Their values are `basis` times free coordinates, and coordinate j stands in for the column
+    `element[j]`. The basis is the identity, with two exceptions. Along a zero-sum axis, successive
+    differences keep the constraint and the sparsity. The terms of a long sum are differences too,
+    so that the sum is a single coordinate.
     """
 
     def __init__(
-        self, variables: Sequence[Variable], shapes: Mapping[str, tuple[int, ...]]
+        self,
+        variables: Sequence[Variable],
+        shapes: Mapping[str, tuple[int, ...]],
+        sums: Sequence[PartialSums] = (),
     ) -> None:
         self.shapes = {variable.name: shapes[variable.name] for variable in variables}
         self.starts = np.cumsum([0, *map(prod, self.shapes.values())])
-        self.size = int(self.starts[-1])
+        self.sums, self.size = sums, int(self.starts[-1])
+        self._spans = {Atom(Unknown(name)): self.span(name) for name in self.shapes}
         self.log_volume = 0.0  # of the basis, so that densities are per unit of the subspace
         self.basis = sparse.eye_array(self.size, format="csc")
+        self.element = np.arange(self.size)
         if any(variable.zero_sum_axes for variable in variables):
             self.basis = sparse.block_diag(list(map(self._basis, variables)), format="csc")
+            moved = (self.basis != 0).tocsc().sorted_indices()
+            self.element = moved.indices[moved.indptr[:-1]]
+        for each in sums:
+            self._spans[Atom(each)] = slice(self.size, self.size + each.size)
+            self.size += each.size
 
     @classmethod
     def of(cls, names: Sequence[str], terms: Terms) -> "BlockColumns":
+        """The columns of these variables, and of those sums of them that the table has."""
         variables = [terms.structure.variables[name] for name in names]
-        return cls(variables, {name: terms.data.shape(name) for name in names})
+        sources = (atom.source for atom in terms.table.spans if atom.unknowns <= set(names))
+        sums = [source for source in sources if isinstance(source, PartialSums)]
+        columns = cls(variables, {name: terms.data.shape(name) for name in names}, sums)
+        if sums:
+            rows = ResidualRows.of(terms.table, columns, terms.quadratics, whiten=False)
+            columns._take_sums_as_coordinates(rows.pattern())
+        return columns
+
+    def _take_sums_as_coordinates(self, pattern: sparse.csr_array) -> None:
+        basis = self.basis.tocsr()
+        for sums in self.sums:
+            steps = exact_product(sums.increments, basis[self._spans[sums.summed]])
+            if sums.length > 1:
+                change, log_volume = along_walks(steps, sums.length)
+            else:
+                change, log_volume = along_trees(steps, pattern[:, : basis.shape[0]] @ abs(basis))
+            own = running_sums(exact_product(steps, change), sums.length)
+            basis = sparse.vstack([exact_product(basis, change), own], format="csr")
+            self.log_volume += log_volume
+        self.basis = basis.tocsc()
 
     def _basis(self, variable: Variable) -> sparse.sparray:
         shape = self.shapes[variable.name]
@@ -55,16 +94,17 @@ class BlockColumns:
 
     def places(self, table: AtomTable) -> np.ndarray:
         """The column of each id, or -1."""
-        atoms = [Atom(Unknown(name)) for name in self.shapes]
-        for atom in atoms:
+        for atom in self._spans:
             table.span(atom)
-        return table.places(dict(zip(atoms, self.starts.tolist(), strict=False)))
+        return table.places({atom: span.start for atom, span in self._spans.items()})
 
     def span(self, name: str) -> slice:
         position = list(self.shapes).index(name)
         return slice(*self.starts[position : position + 2])
 
     def label(self, column: int) -> str:
+        if column >= self.starts[-1]:
+            return next(atom.label for atom, span in self._spans.items() if column < span.stop)
         position = int(np.searchsorted(self.starts, column, side="right")) - 1
         name, shape = list(self.shapes.items())[position]
         index = np.unravel_index(column - self.starts[position], shape)
@@ -72,11 +112,15 @@ class BlockColumns:
 
     def pack(self, values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """Each variable's values to (size, count)."""
-        return np.concatenate([values[name].reshape(-1, count) for name in self.shapes])
+        vectors = np.concatenate([values[name].reshape(-1, count) for name in self.shapes])
+        for sums in self.sums:
+            own = sums.of(vectors[self._spans[sums.summed]])
+            vectors = np.concatenate([vectors, own.reshape(-1, count)])
+        return vectors
 
     def unpack(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
         """(size, points) to each variable's values."""
-        blocks = np.split(vectors, self.starts[1:-1])
+        blocks = np.split(vectors[: self.starts[-1]], self.starts[1:-1])
         return {
             name: block.reshape(*shape, vectors.shape[1])
             for (name, shape), block in zip(self.shapes.items(), blocks, strict=True)

@@ -73,7 +73,10 @@ class ScaledGaussian:
         self._require(self.owner[design.col] == owners[design.row], design.col)
         links = columns.basis.tocoo()
         free_owner = np.zeros(links.shape[1], np.int64)
-        free_owner[links.col] = self.owner[links.row]
+        own = links.row < columns.starts[-1]
+        free_owner[links.col[own]] = self.owner[links.row[own]]
+        unused = ~own & (np.bincount(design.col, minlength=columns.size) == 0)[links.row]
+        self.owner[links.row[unused]] = free_owner[links.col[unused]]  # sums that no row reads
         self._require(free_owner[links.col] == self.owner[links.row], links.row)
 
         messages = [Linear(np.array([self.solution.log_integral]), np.zeros((1, 1), np.int64))]

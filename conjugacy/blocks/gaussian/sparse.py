@@ -32,8 +32,9 @@ class GaussianBlock:
     def take(cls, planned: PlannedBlock, terms: Terms) -> Self | None:
         if planned.family:
             return None
-        parts, terms.quadratics = terms.quadratics, []
-        return cls(terms.table, BlockColumns.of(planned.names, terms), parts)
+        block = cls(terms.table, BlockColumns.of(planned.names, terms), terms.quadratics)
+        terms.quadratics = []
+        return block
 
     def solve(self, points: Points) -> BlockSolution:
         """At the only point."""
@@ -66,7 +67,7 @@ class GaussianBlock:
     @property
     def leading(self) -> np.ndarray:
         """For each coordinate of `standardise`, the column that it moves most."""
-        basis = self.pilot.basis
+        basis = self.pilot.basis[: self.columns.starts[-1]]
         return abs(basis).argmax(axis=0) if basis.shape[1] else np.empty(0, int)
 
     @property

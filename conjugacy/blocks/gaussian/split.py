@@ -64,11 +64,10 @@ class Equations:
         """The number of free coordinates."""
         return self.matrix.shape[1] - 1
 
-    @cached_property
+    @property
     def element(self) -> np.ndarray:
-        """For each free coordinate, the first element that it moves."""
-        basis = (self.columns.basis != 0).tocsc().sorted_indices()
-        return basis.indices[basis.indptr[:-1]]
+        """For each free coordinate, the element that it stands in for."""
+        return self.columns.element
 
     @cached_property
     def widths(self) -> np.ndarray:

@@ -23,7 +23,7 @@ from conjugacy.graph.binding import Binding, array_under
 from conjugacy.graph.interpreter import SUBTENSOR, postorder, run
 from conjugacy.graph.links import operation_name
 from conjugacy.graph.model import NOTHING, ModelGraph, is_scalar_op, is_shape, unwrap
-from conjugacy.graph.registry import record_of
+from conjugacy.graph.registry import STRUCTURED, record_of
 from conjugacy.graph.rows.axes import carried_axes, is_repeated, passes_through
 from conjugacy.graph.variables import is_distribution
 from conjugacy.model.factors import Factor, Space
@@ -251,6 +251,8 @@ class RowProof:
         rv = unwrap(self.graph.observed[name])
         if isinstance(rv.owner.op, RandomWalkRV):
             return "each value of a random walk depends on the last, a lag across rows"
+        if type(rv.owner.op) in STRUCTURED:
+            return "each value of a series or a map depends on its neighbours, across rows"
         if batch_rank(rv) < 1:
             return None
         for variable, by_row in _arguments(self.graph, name):
