@@ -72,8 +72,8 @@ def singular_values(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
 class Design:
     """B = diag(left) @ matrix @ diag(right), with left (points, m, 1) and right (points, k, 1).
 
-    The matrix is (m, k) or (points, m, k). `gram` is matrixᵀ matrix, and may be given if the
-    matrix is fixed and `left` is the same in every row.
+    The matrix is (m, k) or (points, m, k). `gram` is matrixᵀ matrix, and may be given if `left`
+    is the same in every row.
     """
 
     left: np.ndarray
@@ -206,6 +206,38 @@ class ColumnRidge(_Factorised):
 
     def whiten(self, deviations: np.ndarray) -> np.ndarray:
         return self.lower.mT @ deviations
+
+
+class ActiveRidge:
+    """For a fixed matrix of which most columns are multiplied by zero, as by inclusion indicators.
+
+    No point has more than `count` other columns. Those that are left out keep their prior.
+    """
+
+    def __init__(self, design: Design, count: int) -> None:
+        self.times, self._size = design.times, design.right.shape[1]
+        self._active = np.argsort(design.right == 0, axis=1, kind="stable")[:, :count]
+        index, right = self._active[..., 0], self._take(design.right)
+        gram = None if design.gram is None else design.gram[index[..., None], index[:, None]]
+        self._inner = ColumnRidge(Design(design.left, design.matrix.T[index].mT, right, gram))
+        self.log_det, self.error = self._inner.log_det, self._inner.error
+        self.residuals = self._inner.residuals
+
+    def _take(self, u: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(u, self._active, axis=1)
+
+    def _put(self, active: np.ndarray, u: np.ndarray) -> np.ndarray:
+        np.put_along_axis(u, self._active, active, axis=1)
+        return u
+
+    def mean(self, r: np.ndarray) -> np.ndarray:
+        return self._put(self._inner.mean(r), np.zeros((len(r), self._size, r.shape[2])))
+
+    def colour(self, noise: np.ndarray) -> np.ndarray:
+        return self._put(self._inner.colour(self._take(noise)), noise.copy())
+
+    def whiten(self, deviations: np.ndarray) -> np.ndarray:
+        return self._put(self._inner.whiten(self._take(deviations)), deviations.copy())
 
 
 class RowRidge(_Factorised):

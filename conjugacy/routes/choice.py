@@ -7,6 +7,7 @@ from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
 from conjugacy.routes.collapsed import ClosedFormRoute, CollapsedRoute
+from conjugacy.routes.gibbs import GibbsRoute
 from conjugacy.routes.interface import Declined, Route
 from conjugacy.routes.latent.route import LatentRoute
 from conjugacy.routes.mixtures.route import MixtureRoute
@@ -19,6 +20,7 @@ ROUTES: tuple[type[Route], ...] = (
     MixtureRoute,
     LatentRoute,
     CollapsedRoute,
+    GibbsRoute,
     ReducedRoute,
 )
 

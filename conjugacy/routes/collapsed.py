@@ -11,7 +11,7 @@ from conjugacy.model.factors import Factor
 from conjugacy.routes.accounts import headline, plan_notes
 from conjugacy.routes.delivery import deliver
 from conjugacy.routes.interface import Account, Declined, Request
-from conjugacy.routes.problem import Problem, count_settings
+from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
 from conjugacy.routes.remainder import UnreliableError, find_start, sample_marginal
 from conjugacy.routes.runs import Run, listed
@@ -45,14 +45,14 @@ class CollapsedRoute:
         if atoms := [n for n in plan.remainder if problem.structure.variables[n].point_mass]:
             return Declined(f"{atoms[0]!r} has a point mass, which a density does not show")
         if plan.closed_form:
-            return cls(problem, 0.0)
+            return cls(problem, problem.enumeration_seconds(1, 0.0))
         if (dimension := problem.dimension(plan.remainder)) > MAX_SAMPLED_DIMENSION:
             return Declined(f"{dimension:,} dimensions remain, over {MAX_SAMPLED_DIMENSION}")
         unreduced = [n for n in problem.data.graph.observed if not _is_summarised(factors[n])]
         point = ROW_COST * problem.rows(unreduced) + SAMPLED_COST * dimension
         point += INTEGRATED_COST * problem.dimension(plan.integrated) + problem.matrix_seconds
         points = 4000 * (1 + (dimension / 3) ** 1.5)
-        return cls(problem, points * point * count_settings(problem.enumerated))
+        return cls(problem, problem.enumeration_seconds(points, point))
 
     def explain(self) -> Account:
         problem, plan = self.problem, self.problem.plan

@@ -1,26 +1,38 @@
 """A model with its data, read once for all the routes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
 
 import numpy as np
 
 from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.blocks.marginal import Marginal
+from conjugacy.blocks.settings import BatchedMarginal
 from conjugacy.errors import InvalidInputError, NotConjugateError
 from conjugacy.graph.binding import Binding
-from conjugacy.graph.discrete import Bounds, discrete_bounds, settings_within
+from conjugacy.graph.discrete import NO_SETTING, Bounds, Settings, possible_settings
 from conjugacy.graph.factorize import Factorization, factorize
 from conjugacy.graph.processes import Process, find_processes, with_processes
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import Plan, make_plan
+from conjugacy.routes.discrete import POINT_COST, Discrete, find_lattice, with_missing_values_last
 from conjugacy.routes.matrix_costs import matrix_seconds
 from conjugacy.routes.runs import dimension_of, listed
 
-MAX_SETTINGS = 5_000  # of the discrete variables together
-MAX_ENUMERATED_ROWS = 1e9  # settings times rows
+MAX_SETTINGS = 5_000  # of the discrete variables together, if each has a model of its own
+MAX_ENUMERATED_ROWS = 1e9  # settings times rows, likewise
+MAX_SCALED = 300  # settings, for which a closed form of the scales is worth a model each
+FEW_SETTINGS = 8  # for which it is not worth reading the model again
+MAX_BATCHED_SETTINGS = 600_000  # if they share one model, and nothing continuous remains
+MAX_BATCHED_SECONDS = 60.0  # for one pass over them
+POINTS = 6_000  # of the remainder, in a typical run
+
+# Seconds for each setting that has a model of its own.
+BUILDING_COST = 4e-3
+ROW_COST = 3e-8
+CALLS_COST = 2e-2  # of all the calls that a sampler of the remainder makes
 
 
 @dataclass(frozen=True)
@@ -29,8 +41,9 @@ class Problem:
 
     `statistics` stands in for the rows of the likelihoods that it names, and `integrate` is the
     user's choice of variables to integrate out. `whole` has the model's factors. `structure` and
-    `plan` count the `enumerated` discrete variables as data. If discrete variables remain that
-    cannot be enumerated, `obstacle` says why.
+    `plan` count the `enumerated` discrete variables as data, and `settings` lists their possible
+    values. If discrete variables remain that cannot be enumerated, `obstacle` says why. Either
+    way `discrete` describes them, if they have finitely many values.
     """
 
     data: Binding
@@ -39,8 +52,9 @@ class Problem:
     whole: Factorization
     structure: Factorization
     plan: Plan
-    enumerated: Mapping[str, Bounds] = field(default_factory=dict)
+    settings: Settings = NO_SETTING
     obstacle: str = ""
+    discrete: Discrete | None = None
 
     @classmethod
     def of(
@@ -50,21 +64,76 @@ class Problem:
         integrate: Collection[str] | None = None,
     ) -> "Problem":
         """Read a model. NotConjugateError says why, if its graph has no fixed factors."""
-        whole = structure = factorize(data.graph)
+        whole = factorize(data.graph)
         plan = make_plan(whole.variables, whole.factors, () if integrate else None)
-        discrete = [n for n in plan.remainder if whole.variables[n].support == Space.DISCRETE]
-        enumerated, obstacle = _enumerate(data, discrete)
-        if enumerated:
-            structure = factorize(data.graph, enumerated)
-        if enumerated or integrate is not None:
-            plan = make_plan(structure.variables, structure.factors, integrate)
-        problem = cls(
-            data, statistics or {}, integrate, whole, structure, plan, enumerated, obstacle
-        )
-        if plan.scales and not problem._scales_factor_out():
+        problem = cls(data, statistics or {}, integrate, whole, whole, plan)
+        if names := [n for n in plan.remainder if whole.variables[n].support == Space.DISCRETE]:
+            problem = problem._enumerating(names)
+        if integrate is not None and not problem.enumerated:
+            problem = replace(problem, plan=make_plan(whole.variables, whole.factors, integrate))
+        plan, structure = problem.plan, problem.structure
+        if plan.scales and not (
+            len(problem.settings) <= MAX_SCALED and problem._scales_factor_out()
+        ):
             unscaled = make_plan(structure.variables, structure.factors, plan.integrated)
             return replace(problem, plan=unscaled)
         return problem
+
+    def _enumerating(self, names: list[str]) -> "Problem":
+        """The problem with these discrete variables enumerated, or with the reason why not."""
+        whole = with_missing_values_last(self.whole, self.data, names)
+        plan = make_plan(whole.variables, whole.factors, () if self.integrate else None)
+        names = [name for name in names if name in plan.remainder]
+        lattice, obstacle = find_lattice(self.data, names)
+        if obstacle:
+            return replace(self, obstacle=obstacle)
+        plain = replace(self, discrete=Discrete(self.data, whole, lattice))
+        if (settings := possible_settings(self.data, lattice)) is None:
+            size = f"10^{np.log10(lattice.high - lattice.low + 1.0).sum():.0f} settings"
+            return replace(plain, obstacle=f"enumerating {listed(names)} would take {size}")
+        if not len(settings):
+            raise InvalidInputError(f"The prior allows no value of {listed(names)}.")
+        structure = factorize(self.data.graph, names)
+        plan = make_plan(structure.variables, structure.factors, self.integrate)
+        problem = replace(plain, structure=structure, plan=plan, settings=settings)
+        if min(problem._seconds_apart(1, 0), problem._seconds_together(1)) < np.inf:
+            return problem
+        rows = len(settings) * self.rows(self.data.graph.observed)
+        size = f"{len(settings):,} settings, and {rows:,} rows in all"
+        return replace(plain, obstacle=f"enumerating {listed(names)} would take {size}")
+
+    @property
+    def enumerated(self) -> Mapping[str, Bounds]:
+        """The bounds of the discrete variables that are summed over."""
+        return self.settings.lattice.bounds
+
+    def _seconds_apart(self, points: float, point: float) -> float:
+        """With a collapsed model for each setting."""
+        count, rows = len(self.settings), self.rows(self.data.graph.observed)
+        if count > MAX_SETTINGS or count * rows > MAX_ENUMERATED_ROWS:
+            return np.inf
+        calls = CALLS_COST * bool(self.plan.remainder)
+        return count * (BUILDING_COST + ROW_COST * rows + calls + points * point)
+
+    def _seconds_together(self, points: float) -> float:
+        """With one collapsed model, to which the settings come as points."""
+        discrete, count, plan = self.discrete, len(self.settings), self.plan
+        if discrete is None or self.statistics or self.integrate is not None or self.processes:
+            return np.inf
+        if not FEW_SETTINGS < count <= (MAX_SETTINGS if plan.remainder else MAX_BATCHED_SETTINGS):
+            return np.inf
+        exact = {*plan.integrated, *plan.scales}
+        if discrete.obstacle or set(discrete.plan.integrated) != exact:
+            return np.inf
+        if count * discrete.point_seconds > MAX_BATCHED_SECONDS:
+            return np.inf
+        return (count * (points if plan.remainder else 1) + 2000) * discrete.point_seconds
+
+    def enumeration_seconds(self, points: float, point: float) -> float:
+        """The time for `points` evaluations of the marginal, if one setting takes `point` each."""
+        if not self.enumerated:
+            return points * point
+        return min(self._seconds_apart(points, point), self._seconds_together(points))
 
     def _scales_factor_out(self) -> bool:
         """The plan cannot see the indices, which may tie one Gaussian element to two scales."""
@@ -76,9 +145,14 @@ class Problem:
     @cached_property
     def marginal(self) -> Marginal:
         """The density of the plan's remainder. Building it reads the rows."""
-        settings = settings_within(self.enumerated)
+        apart = self._seconds_apart(POINTS, POINT_COST) if self.enumerated else 0.0
+        if self.discrete is not None and self._seconds_together(POINTS) < apart:
+            structure, plan = self.discrete.structure, self.discrete.plan
+            # Data that are impossible under some setting spoil the statistics of all at once.
+            with suppress(*[InvalidInputError] * (apart < np.inf)):
+                return BatchedMarginal(structure, plan, self.data, self.settings)
         structure, plan = with_processes(self.structure, self.plan, self.data, self.processes)
-        return Marginal(structure, plan, self.data, self.statistics, settings)
+        return Marginal(structure, plan, self.data, self.statistics, self.settings)
 
     @cached_property
     def processes(self) -> dict[str, Process]:
@@ -97,29 +171,3 @@ class Problem:
     def rows(self, likelihoods: Collection[str]) -> int:
         """The number of values that these likelihoods observe."""
         return sum(self.data.stored(name).size for name in likelihoods)
-
-
-def count_settings(enumerated: Mapping[str, Bounds]) -> int:
-    """The number of combinations of the variables' values."""
-    return prod(int(np.prod(high - low + 1)) for low, high in enumerated.values())
-
-
-def _enumerate(data: Binding, names: list[str]) -> tuple[dict[str, Bounds], str]:
-    """The bounds of all these variables, or none and the reason why they cannot be enumerated."""
-    found: dict[str, Bounds] = {}
-    log_count = 0.0
-    for name in names:
-        if (bounds := discrete_bounds(data, name, found)) is None:
-            return {}, f"{name!r} is discrete, with no fixed and finite support"
-        if (bounds[1] < bounds[0]).any():
-            raise InvalidInputError(f"The upper bound of {name!r} is below its lower bound.")
-        found[name], log_count = bounds, log_count + np.log10(bounds[1] - bounds[0] + 1).sum()
-        if log_count > np.log10(MAX_SETTINGS):
-            count = f"{10**log_count:,.0f}" if log_count < 9 else f"10^{log_count:.0f}"
-            size = f"{count} settings, over {MAX_SETTINGS:,}"
-            return {}, f"enumerating {listed(found)} would take {size}"
-    rows = found and count_settings(found) * sum(data.stored(n).size for n in data.graph.observed)
-    if rows and rows > MAX_ENUMERATED_ROWS:
-        size = f"{rows:,} rows, over {MAX_ENUMERATED_ROWS:,.0f}"
-        return {}, f"enumerating {listed(found)} would read {size}"
-    return found, ""

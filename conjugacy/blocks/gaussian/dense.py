@@ -21,13 +21,15 @@ from conjugacy.blocks.gaussian.system import DenseSystem, Vector
 from conjugacy.blocks.interface import EPSILON, Terms
 from conjugacy.graph.kernels import Kernel
 from conjugacy.graph.processes import ProcessFactor
+from conjugacy.model.factors import Space
 from conjugacy.model.plan import PlannedBlock
 from conjugacy.numerics import matrices
+from conjugacy.numerics.heap import reuse_freed_arrays
 from conjugacy.numerics.ridge import diagonal
 from conjugacy.numerics.varying import VaryingMatrix
 
 MIN_WIDTH = 40  # columns in a row; the sparse block is quicker with fewer
-BATCH_VALUES = 1 << 16  # in one array of a batch of points, so that a few fit the processor's cache
+BATCH_VALUES = 1 << 17  # in one array of a batch of points, so that a few fit the processor's cache
 MIN_SINGULAR_VALUE = 1e-11  # of unit columns under a flat prior; the sparse block judges the rest
 OPERATIONS_A_VALUE = 50  # BLAS does this many in the time that NumPy computes one value
 
@@ -43,7 +45,8 @@ def _residual_rows(factor: ProcessFactor, terms: Terms) -> Quadratics:
     return Quadratics(factor.name, squares, None)
 
 
-def _equations(rows: ResidualRows, prior_of: np.ndarray, columns: BlockColumns) -> Equations:
+def read_equations(rows: ResidualRows, prior_of: np.ndarray, columns: BlockColumns) -> Equations:
+    """The rows with their weights and their scalings numbered apart."""
     entries, weight = rows.entries.tocoo(), np.zeros(rows.count, np.int64)
     weight[rows.row], scaling = rows.pairs[rows.multiplier].T
     places = rows.row[entries.row], entries.col.astype(np.int64), scaling[entries.row]
@@ -80,6 +83,7 @@ class DenseBlock:
         equations = system.split.equations
         self.rows, self.system, self.columns = rows, system, equations.columns
         self.leading, self._processes = equations.element, processes
+        reuse_freed_arrays()
         self._kernels = {
             factor.name: Kernel(factor.process.covariance, terms.data, factor.process.size)
             for factor in processes
@@ -94,7 +98,7 @@ class DenseBlock:
         own = [_residual_rows(f, terms) for f in processes if f.process.residual is not None]
         columns, parts = BlockColumns.of(planned.names, terms), [*terms.quadratics, *own]
         rows = ResidualRows.of(terms.table, columns, parts, whiten=True)
-        equations = _equations(rows, row_priors(parts, columns), columns)
+        equations = read_equations(rows, row_priors(parts, columns), columns)
         vectors = _vectors(processes, parts, equations)
         nothing = np.empty(0, np.int64)
         reserved = np.concatenate([nothing, *(vector.columns for vector in vectors)])
@@ -103,8 +107,10 @@ class DenseBlock:
             proper = split.prior != FLAT
             system = DenseSystem(split.only(proper & (proper.sum() > WIDE)), vectors)
         else:
-            chosen = split.cheapest()
-            if chosen is None or chosen.seconds > equations.sparse_seconds:
+            chosen, variables = split.cheapest(), terms.structure.variables
+            # Indicators switch most columns off, and only this block then leaves them out.
+            switched = any(variables[n].support == Space.DISCRETE for n in terms.plan.remainder)
+            if chosen is None or (chosen.seconds > equations.sparse_seconds and not switched):
                 return None
             system = DenseSystem(chosen)
             if chosen.prior[0] == FLAT:
@@ -118,7 +124,7 @@ class DenseBlock:
     @property
     def work(self) -> int:
         kernels = sum(k.work + k.size**3 / 3 / OPERATIONS_A_VALUE for k in self._kernels.values())
-        own = 8 * self.system.footprint + self.system.operations / OPERATIONS_A_VALUE
+        own = 8 * self.system.footprint() + self.system.operations / OPERATIONS_A_VALUE
         return int(kernels / 4 + own + self.rows.weights.footprint + self.rows.scalings.footprint)
 
     def _factor(self, name: str, points: Points, span: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +147,9 @@ class DenseBlock:
             np.sqrt(self.rows.weights(points, count)),
             self.rows.scalings(points, count),
         )
-        held = self.system.footprint + sum(kernel.size**2 for kernel in self._kernels.values())
+        held = self.system.footprint(scalings) + sum(
+            kernel.size**2 for kernel in self._kernels.values()
+        )
         step = -(-BATCH_VALUES // held)
         for start in range(0, count, step):
             span = slice(start, min(start + step, count))

@@ -168,11 +168,13 @@ class DenseSystem:
         self._edge, *rest = (matrix.times(change) for matrix in self._plain)
         self._means, self._residuals = rest[: len(self.parts)], rest[len(self.parts) :]
 
-    @property
-    def footprint(self) -> int:
-        """Roughly how many numbers the arrays of one point hold."""
+    def footprint(self, scalings: np.ndarray | None = None) -> int:
+        """Roughly how many numbers the arrays of one point hold, at most or given the scalings."""
         rows = sum(m.shape[0] for m in [self._edge, *self._means, *self._residuals] if len(m.row))
         seen = sum(part.seen for part in self.parts)
+        if scalings is not None and len(self.parts) == 1 and len(self.split.inner):
+            active = np.count_nonzero(scalings[self.split.scaling], axis=0).max()
+            seen = active if 2 * active <= seen and active <= self._inner_rows else seen
         inner = seen if self.spectrum is not None else seen * self._inner_rows
         return inner + rows * len(self.split.border) + 1
 
@@ -182,7 +184,7 @@ class DenseSystem:
         seen = sum(part.seen for part in self.parts)
         side = 0 if self.spectrum is not None else min(seen, self._inner_rows)
         product = side * seen * self._inner_rows * (self._gram is None)
-        return side**3 / 3 + product / 3 + 8 * self.footprint * len(self.split.border)
+        return side**3 / 3 + product / 3 + 8 * self.footprint() * len(self.split.border)
 
     def _ridge(self, given: Coefficients, left: np.ndarray) -> ridge.Ridge:
         designs = [part.design(given) for part in self.parts]
@@ -198,6 +200,9 @@ class DenseSystem:
             factors = [np.empty((len(left), 0, 1)), *(factor for _, factor in designs)]
             matrix = np.concatenate([np.empty((*shape, 0)), *blocks], axis=2)
             design = ridge.Design(left, matrix, np.concatenate(factors, axis=1))
+        active = max(np.count_nonzero(design.right, axis=1).max(), 1)
+        if design.matrix.ndim == 2 and active <= min(design.matrix.shape[1] / 2, self._inner_rows):
+            return ridge.ActiveRidge(design, active)
         narrow = self._gram is not None or design.right.shape[1] <= self._inner_rows
         return ridge.ColumnRidge(design) if narrow else ridge.RowRidge(design)
 
