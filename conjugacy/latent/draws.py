@@ -24,7 +24,7 @@ MAX_FITTED = 10  # and in which a proposal is fitted to the target, if the surro
 CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
 UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
 MAX_ROUNDS = 8  # of averaging the sites over the walkers
-KEPT_TIME = 2.0  # kept draws for each effective one, which the thinning aims at
+KEPT_TIME = 2.6  # kept draws for each effective one, which the thinning aims at
 BATCH = 32 * LANES
 
 type Progress = Callable[[int], object] | None

@@ -11,8 +11,6 @@ from conjugacy.numerics.compiling import kernel
 from conjugacy.numerics.formulas.compiler import TILE
 from conjugacy.numerics.lanes import LANES, filled, load, store
 
-NARROW = 6  # dense columns, which a plain loop serves better than BLAS does
-
 
 @intrinsic
 def _call(typing: Any, address: Any, arguments: Any) -> Any:
@@ -67,6 +65,38 @@ def contract(
 
 
 @kernel()
+def _multiply(
+    matrix: np.ndarray, rows: int, row_step: int, inner: int, inner_step: int, vectors: np.ndarray, out: np.ndarray
+) -> None:
+    """out[i] = Σⱼ matrix[i × row_step + j × inner_step] vectors[j], for i < rows and j < inner.
+
+    Four rows at a time share each load, and fill the registers. BLAS is several times slower on
+    so small a tile.
+    """
+    whole = rows - rows % 4
+    step, stride = np.uint64(row_step), np.uint64(inner_step)
+    for i in range(0, whole, 4):
+        a = b = c = d = filled(0.0)
+        at = np.uint64(i * row_step)
+        for j in range(inner):
+            vector = load(vectors, (j,))
+            a += matrix[at] * vector
+            b += matrix[at + step] * vector
+            c += matrix[at + step + step] * vector
+            d += matrix[at + step + step + step] * vector
+            at += stride
+        store(out, (i,), a)
+        store(out, (i + 1,), b)
+        store(out, (i + 2,), c)
+        store(out, (i + 3,), d)
+    for i in range(whole, rows):
+        a = filled(0.0)
+        for j in range(inner):
+            a += matrix[np.uint64(i * row_step + j * inner_step)] * load(vectors, (j,))
+        store(out, (i,), a)
+
+
+@kernel()
 def sweep(
     address: int,
     columns: np.ndarray,
@@ -103,16 +133,11 @@ def sweep(
         length = min(TILE, rows - start)
         for k in range(count):
             first, width = id_starts[k], id_starts[k + 1] - id_starts[k]
-            at = first * rows + start * width
-            if width > NARROW:
-                tile = dense[at : at + length * width].reshape(length, width)
-                np.dot(tile, gathered[first : first + width], inputs[k * TILE : k * TILE + length])
-                if starts[k * rows + start] == starts[k * rows + start + length]:
-                    continue
-            for i in range(length):
-                value = load(inputs, (k * TILE + i,)) if width > NARROW else filled(0.0)
-                for j in range(0 if width > NARROW else width):
-                    value += dense[np.uint64(at + i * width + j)] * load(gathered, (first + j,))
+            tile = dense[first * rows + start * width :]
+            _multiply(tile, length, width, width, 1, gathered[first:], inputs[k * TILE :])
+            sparse = starts[k * rows + start] < starts[k * rows + start + length]
+            for i in range(length if sparse else 0):
+                value = load(inputs, (k * TILE + i,))
                 row = np.uint64(k * rows + start + i)
                 for entry in range(starts[row], starts[row + np.uint64(1)]):
                     value += values[entry] * load(features, (indices[entry],))
@@ -135,16 +160,12 @@ def sweep(
         )
         for k in range(sloped):
             first, width = id_starts[k], id_starts[k + 1] - id_starts[k]
-            at = first * rows + start * width
-            if width > NARROW:
-                tile = dense[at : at + length * width].reshape(length, width)
-                np.dot(tile.T, outputs[k * TILE : k * TILE + length], product[:width])
+            tile = dense[first * rows + start * width :]
+            _multiply(tile, width, 1, length, width, outputs[k * TILE :], product)
             for j in range(width):
-                value = load(product, (j,)) if width > NARROW else filled(0.0)
-                for i in range(0 if width > NARROW else length):
-                    value += dense[np.uint64(at + i * width + j)] * load(outputs, (k * TILE + i,))
-                store(dense_slopes, (first + j,), load(dense_slopes, (first + j,)) + value)
-            for i in range(length):
+                store(dense_slopes, (first + j,), load(dense_slopes, (first + j,)) + load(product, (j,)))
+            sparse = starts[k * rows + start] < starts[k * rows + start + length]
+            for i in range(length if sparse else 0):
                 row = np.uint64(k * rows + start + i)
                 for entry in range(starts[row], starts[row + np.uint64(1)]):
                     own = values[entry] * load(outputs, (k * TILE + i,))

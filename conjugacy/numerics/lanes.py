@@ -24,7 +24,7 @@ LANES = 32
 EXP_CUTOFF = -600.0  # far enough from underflow that products are not subnormal, which is slow
 
 FLOATS = ir.VectorType(ir.DoubleType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 _FUSABLE = ("contract",)  # a product and a sum may become one instruction
 _MANTISSA_BITS = 52
 
@@ -148,11 +148,26 @@ def lane_sum(typing_context: Any, value: Any) -> Any:
 
 
 def polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    value = constant(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        product = builder.fmul(value, x, flags=_FUSABLE)
-        value = builder.fadd(product, constant(coefficient), flags=_FUSABLE)
-    return value
+    """Horner's rule on the even and on the odd terms, which halves the chain of dependent steps."""
+
+    def horner(own: list[float]) -> Any:
+        value = constant(own[-1])
+        for coefficient in own[-2::-1]:
+            product = builder.fmul(value, square, flags=_FUSABLE)
+            value = builder.fadd(product, constant(coefficient), flags=_FUSABLE)
+        return value
+
+    square = builder.fmul(x, x)
+    odd = builder.fmul(horner(coefficients[1::2]), x, flags=_FUSABLE)
+    return builder.fadd(odd, horner(coefficients[::2]), flags=_FUSABLE)
+
+
+def emit_mantissa(builder: Any, x: Any) -> tuple[Any, Any]:
+    """m and n such that x = m 2ⁿ and 1 ≤ m < 2, for x ≥ 1. n is a vector of integers."""
+    shift, one = constant(_MANTISSA_BITS, INTEGERS), builder.bitcast(constant(1.0), INTEGERS)
+    bits = builder.bitcast(x, INTEGERS)
+    exponent = builder.lshr(builder.sub(bits, one), shift)
+    return builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), FLOATS), exponent
 
 
 def emit_exp(builder: Any, x: Any) -> Any:
@@ -165,8 +180,8 @@ def emit_exp(builder: Any, x: Any) -> Any:
     rounded = builder.fadd(power, rounder, flags=_FUSABLE)
     remainder = builder.fsub(power, builder.fsub(rounded, rounder), flags=_FUSABLE)
     fraction = polynomial(builder, remainder, [1.0, *slope.coef.tolist()])
-    exponent = builder.shl(builder.bitcast(rounded, _INTEGERS), constant(_MANTISSA_BITS, _INTEGERS))
-    value = builder.bitcast(builder.add(builder.bitcast(fraction, _INTEGERS), exponent), FLOATS)
+    exponent = builder.shl(builder.bitcast(rounded, INTEGERS), constant(_MANTISSA_BITS, INTEGERS))
+    value = builder.bitcast(builder.add(builder.bitcast(fraction, INTEGERS), exponent), FLOATS)
     return _select(builder, constant(EXP_CUTOFF), x, value, constant(0.0))
 
 
@@ -178,9 +193,9 @@ def exp(typing_context: Any, value: Any) -> Any:
 
 def emit_log(builder: Any, x: Any) -> Any:
     # x = 2ⁿ m with √½ ≤ m < √2, and log m = 2 artanh((m - 1) / (m + 1)).
-    shift = constant(_MANTISSA_BITS, _INTEGERS)
-    bits = builder.bitcast(x, _INTEGERS)
-    lowest = constant(int(np.sqrt(0.5).view(np.int64)), _INTEGERS)
+    shift = constant(_MANTISSA_BITS, INTEGERS)
+    bits = builder.bitcast(x, INTEGERS)
+    lowest = constant(int(np.sqrt(0.5).view(np.int64)), INTEGERS)
     exponent = builder.ashr(builder.sub(bits, lowest), shift)
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), FLOATS)
     one = constant(1.0)

@@ -17,10 +17,9 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 
 from conjugacy.numerics import lanes
-from conjugacy.numerics.formulas import functions
-from conjugacy.numerics.formulas.algebra import absolute
+from conjugacy.numerics.formulas import algebra, functions
 from conjugacy.numerics.formulas.functions import Vector
-from conjugacy.numerics.formulas.nodes import Formula, ordered
+from conjugacy.numerics.formulas.nodes import Formula, Source, node, ordered
 from conjugacy.numerics.lanes import FLOATS, LANES
 
 TILE = 64  # rows, whose predictors then stay in the fastest cache
@@ -30,6 +29,7 @@ _compiling = threading.Lock()
 
 # An operation, the steps that are its arguments, and what else the code depends on.
 type Step = tuple[str, tuple[int, ...], Any]
+type Pairs = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -85,15 +85,42 @@ def compile_rows(
             elif operation == "sum":
                 arguments, detail = (*map(number, detail), *arguments), None
             elif operation in functions.SYMMETRIC:
-                arguments += (place(absolute(each.arguments[0])),)
+                arguments += (place(algebra.absolute(each.arguments[0])),)
             steps.append((operation, arguments, detail))
             position[each] = len(steps) - 1
         return position[root]
 
-    outputs = place(summed), tuple(map(place, stored)), tuple(map(place, averaged))
+    summed, logarithms = _without_logarithms(summed, uniform)
+    logged = tuple((place(weight), place(excess)) for weight, excess in logarithms)
+    outputs = place(summed), logged, tuple(map(place, stored)), tuple(map(place, averaged))
     with _compiling:
         address = _compile(tuple(steps), *outputs)[0]
     return Program(address, np.array(columns, float, ndmin=2), np.array(numbers, float))
+
+
+def _without_logarithms(summed: Formula, uniform: Sequence[Formula]) -> tuple[Formula, list[tuple[Formula, Formula]]]:
+    """Take out each term c × log(1 + z) whose c is the same in all rows, as the pair (c, z).
+
+    Such terms are summed as one logarithm of a product, which is most of a logistic row's work.
+    """
+    offset, terms = algebra.summands(summed)
+    kept, found = [(offset, algebra.ONE)], []
+    for term, weight in terms.items():
+        powers = dict(zip(term.arguments, term.detail, strict=True)) if term.operation == "product" else {term: 1}
+        varying = [base for base in powers if base.source & (Source.DATA | Source.LATENT)]
+        inner = varying[0] if len(varying) == 1 and powers[varying[0]] == 1 else algebra.ONE
+        rest = algebra.multiply(weight, *(algebra.power(b, e) for b, e in powers.items() if b is not inner))
+        if not all(x in uniform for x in ordered([rest]) if x.operation == "unknown"):
+            kept.append((weight, term))
+        elif inner.operation == "softplus":
+            x = inner.arguments[0]
+            kept.append((1.0, algebra.multiply(rest, algebra.select(algebra.less(x, 0), 0, x))))
+            found.append((rest, node("decay", algebra.absolute(x))))
+        elif inner.operation == "log1p" and inner.arguments[0].low >= 0:
+            found.append((rest, inner.arguments[0]))
+        else:
+            kept.append((weight, term))
+    return algebra.combine(kept), found
 
 
 @cache
@@ -106,12 +133,12 @@ def _machine_options() -> dict[str, Any]:
 
 @cache
 def _compile(
-    steps: tuple[Step, ...], summed: int, stored: tuple[int, ...], averaged: tuple[int, ...]
+    steps: tuple[Step, ...], summed: int, logged: Pairs, stored: tuple[int, ...], averaged: tuple[int, ...]
 ) -> tuple[int, Any]:
     """The loop's address, and the engine that owns its code."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_INDEX] * 10), "rows")
-    _Loop(function).emit(steps, summed, stored, averaged)
+    _Loop(function).emit(steps, summed, logged, stored, averaged)
     options = _machine_options()
     machine = binding.Target.from_default_triple().create_target_machine(**options)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
@@ -197,7 +224,7 @@ class _Loop:
         return self._load(block)
 
     def emit(
-        self, steps: Sequence[Step], summed: int, stored: Sequence[int], averaged: Sequence[int]
+        self, steps: Sequence[Step], summed: int, logged: Pairs, stored: Sequence[int], averaged: Sequence[int]
     ) -> None:
         builder, values = self.builder, dict[int, Vector]()
         for index, (operation, arguments, detail) in enumerate(steps):
@@ -208,7 +235,9 @@ class _Loop:
         body, done = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
-        self.row, running = builder.phi(_INDEX), builder.phi(FLOATS)
+        firsts = [_INDEX(0), lanes.constant(0.0)]
+        firsts += [lanes.constant(1.0), lanes.constant(0, lanes.INTEGERS)] * len(logged)
+        self.row, running, *products = phis = [builder.phi(first.type) for first in firsts]
         for index, (operation, arguments, detail) in enumerate(steps):
             if index not in values:
                 values[index] = self._step(operation, [values[a] for a in arguments], detail)
@@ -217,17 +246,20 @@ class _Loop:
         for index, step in enumerate(averaged):
             mean = lanes.emit_sum(builder, (values[step] * (1 / LANES)).value)
             builder.store(mean, self._in_rows(self.averaged, index), align=8)
-        after, following = (
-            Vector(builder, running) + values[summed],
-            builder.add(self.row, _INDEX(1)),
-        )
-        for phi, first, later in (
-            (self.row, _INDEX(0), following),
-            (running, lanes.constant(0.0), after.value),
-        ):
+        after, carried = Vector(builder, running) + values[summed], []
+        for (_, excess), mantissa, exponent in zip(logged, products[::2], products[1::2], strict=True):
+            product = Vector(builder, mantissa) * values[excess] + Vector(builder, mantissa)
+            after = after + 0 * product  # an overflow must not be lost with the exponent
+            mantissa, own = lanes.emit_mantissa(builder, product.value)
+            carried += [mantissa, builder.add(exponent, own)]
+        following = builder.add(self.row, _INDEX(1))
+        for phi, first, later in zip(phis, firsts, [following, after.value, *carried], strict=True):
             phi.add_incoming(first, entry)
             phi.add_incoming(later, builder.block)
         builder.cbranch(builder.icmp_signed("<", following, self.count), body, done)
         builder.position_at_end(done)
+        for (weight, _), mantissa, exponent in zip(logged, carried[::2], carried[1::2], strict=True):
+            powers = Vector(builder, builder.sitofp(exponent, FLOATS))
+            after += values[weight] * (functions.log(Vector(builder, mantissa)) + np.log(2).item() * powers)
         builder.store((before + after).value, total, align=8)
         builder.ret_void()

@@ -198,6 +198,7 @@ def power(x: Vector, exponent: float) -> Vector:
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "exp": exp,
+    "decay": lambda size: decay(-size),
     "expm1": expm1,
     "log": log,
     "log1p": log1p,
