@@ -16,9 +16,11 @@ from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.remainder import Remainder
 from conjugacy.model.plan import Plan
 from conjugacy.numerics.resources import thread_map
+from conjugacy.sampler.density import is_noise
 from conjugacy.sampler.edges import Edges
 
 CHUNK_VALUES = 1_500_000  # a few milliseconds of work, and little memory
+NOISY = 25.0  # on a log scale; log Γ of less than this keeps its digits
 SATURATED = 30.0  # on a log or logit scale; no model means to put a bound farther out
 
 
@@ -27,6 +29,8 @@ class Marginal:
 
     The result includes the transforms' Jacobians, so its integral is the evidence.
     """
+
+    negligible = -np.inf  # a log density that is known to be too low to matter
 
     def __init__(
         self,
@@ -133,7 +137,17 @@ class Marginal:
         return np.concatenate(thread_map(self._by_setting, chunks, self.cores), axis=-1)
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        """(n, dimension) to (n,). Where rounding is coarse, the lowest value that it allows."""
+        """(n, dimension) to (n,). Where rounding is coarse, the lowest value that it allows.
+
+        PyMC's own terms do not report their rounding, so a high value far out is tested for it.
+        """
+        values = self._lowest(vectors)
+        far = (np.abs(vectors[:, self.remainder.transformed]) > NOISY).any(1)
+        if len(suspect := np.flatnonzero(far & (values > self.negligible))):
+            values[suspect[is_noise(self._lowest, vectors[suspect], values[suspect])]] = -np.inf
+        return values
+
+    def _lowest(self, vectors: np.ndarray) -> np.ndarray:
         density, error = self._evaluate(vectors)
         return density[0] - error[0] if len(density) == 1 else logsumexp(density - error, axis=0)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from conjugacy.checking.scores import Identities
 from conjugacy.sampler import LogDensity, Mode, NoDecayError, find_modes
-from conjugacy.sampler.density import evaluate
+from conjugacy.sampler.density import evaluate, is_noise
 from conjugacy.sampler.modes import distinct
 
 AGAINST = "balance between modes"
@@ -20,18 +20,11 @@ MAX_RIVALS = 6
 NEGLIGIBLE = 12.0  # nats of mass below the draws' own mode
 STARTS = 4  # draws from which to climb
 SAME_HEIGHT = 0.1
-NUDGES = np.array([-3e-13, -1e-13, 1e-13, 3e-13])  # relative; a few hundred floats
 
 
 def search_points(dimension: int) -> int:
     """Roughly how many points a search for modes evaluates."""
     return 150 * dimension**2 + 600 * dimension
-
-
-def is_noise(log_density: LogDensity, points: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Whether each value is only what is left of huge terms that cancel, which a nudge changes."""
-    nudged = evaluate(log_density, points * (1 + NUDGES[:, None, None]))
-    return (np.abs(nudged - values) > 1).any(0)
 
 
 def real_modes(log_density: LogDensity, modes: Sequence[Mode]) -> list[Mode]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.marginals import describe_sample, joint_scores
-from conjugacy.checking.modes import is_noise, mode_balances, with_own_modes
+from conjugacy.checking.modes import mode_balances, with_own_modes
 from conjugacy.checking.scores import Findings, Scores, rank_scores
 from conjugacy.checking.slices import PLACES, slice_scores
 from conjugacy.checking.tails import unvisited_tails
@@ -16,7 +16,7 @@ from conjugacy.graph.joint import JointDensity
 from conjugacy.graph.remainder import Remainder
 from conjugacy.routes.remainder import UnreliableError
 from conjugacy.sampler import LogDensity, Mode, Proposal, quadrature
-from conjugacy.sampler.density import evaluate
+from conjugacy.sampler.density import evaluate, is_noise
 from conjugacy.sampler.weights import effective_size
 
 MAX_ERROR = 0.01  # of a CDF by quadrature

@@ -10,13 +10,22 @@ from scipy.linalg import block_diag
 from conjugacy.latent.laplace import Summit, climb_remainder
 from conjugacy.latent.target import Given, Target, heights
 from conjugacy.latent.walkers import BUNDLES, Bundle, Jump, LatentWalkers, Mapper, Orbit
+from conjugacy.numerics.diagnostics import MAX_RHAT, rhat_and_ess
 from conjugacy.numerics.lanes import LANES
 from conjugacy.sampler import Mode, Proposal, fit_proposal, run_chains
 from conjugacy.sampler.adaptation import first_mixture
 from conjugacy.sampler.bumps import Bumps, Tails
 from conjugacy.sampler.component import Component
 from conjugacy.sampler.moves import LocalStep, Move
-from conjugacy.sampler.population import MAX_TIME, MIN_KEPT, Population, chain_positions, has_mixed
+from conjugacy.sampler.population import (
+    MAX_TIME,
+    MIN_JUDGED,
+    MIN_KEPT,
+    Harvest,
+    Population,
+    chain_positions,
+    has_mixed,
+)
 from conjugacy.sampler.weights import judge_own, normalize
 
 MAX_INDEPENDENT = 120  # dimensions of (θ, u) in which independent proposals are tried
@@ -24,7 +33,8 @@ MAX_FITTED = 10  # and in which a proposal is fitted to the target, if the surro
 CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
 UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
 MAX_ROUNDS = 8  # of averaging the sites over the walkers
-KEPT_TIME = 2.6  # kept draws for each effective one, which the thinning aims at
+KEPT_TIME = 2.2  # kept draws for each effective one, which the thinning aims at
+OVERRUN = 8  # budgets that a run may take once it is seen to mix; NUTS would be slow there too
 BATCH = 32 * LANES
 
 type Progress = Callable[[int], object] | None
@@ -215,11 +225,7 @@ class Sampler:
             if round_ and shift < 0.3 + 0.15 * len(self.summit.vector) ** 0.5:
                 break
         for jump in jumps:
-            path = population.stage(6)
-            if np.mean(jump.rates) < 0.6:
-                jump.learn(path["points"].T[1:].reshape(-1, len(self.summit.vector)))
-                population.stage(3)
-            if (rate := np.mean(jump.rates)) < 0.35:
+            if (rate := np.mean(population.rates[jump][-3:])) < 0.3:
                 local: list[Move] = [LocalStep(jump.proposal.components[0])]
                 population.moves += local * (1 if rate > 0.15 else 2)
         return population, orbit
@@ -229,35 +235,38 @@ class Sampler:
         walkers = population.walkers
         assert isinstance(walkers, LatentWalkers)
         steps = self.budget / walkers.count / (orbit.leaps + len(population.moves) - 1)
-        time = population.settle(max(steps / 2, 40), least_stages=1, first_stage=10)
-        thinning = np.ceil(time / KEPT_TIME)
-        most = max(
-            2, 8 * steps / (2000 / walkers.count)
-        )  # what is begun is worth more than its budget
-        if thinning > most:
+        time = population.settle(max(steps / 2, 40), least_stages=1, first_stage=8)
+        most = max(4, OVERRUN * steps / (2000 / walkers.count))
+        if (thinning := np.ceil(time / KEPT_TIME)) > most:
             return None
         multiple = shape[0] // gcd(shape[0], walkers.count)  # so that the chains get equal shares
         length = max(MIN_KEPT, -(-shape[0] * shape[1] // walkers.count))
         walkers.keeping = True
-        harvest = population.harvest(-(-length // multiple) * multiple, int(thinning), most)
-        if not (harvest.interrupted or harvest.time < MAX_TIME):
-            return None
-        at = chain_positions(harvest, np.arange(walkers.count), shape)
-        if not at.size:
-            raise KeyboardInterrupt
-        path = {
-            name: array.reshape(-1, harvest.path["heights"].size)
-            for name, array in harvest.path.items()
-            if array.size
-        }
-        serial, walker = (
-            path["serial"][0, at.ravel()],
-            at.ravel() // harvest.path["heights"].shape[1],
-        )
-        watched = np.vstack([path[name] for name in ("points", "block") if name in path]).T[at]
+        for _ in range(2):
+            walkers.kept.clear()
+            harvest = population.harvest(-(-length // multiple) * multiple, int(thinning), most)
+            if not (harvest.interrupted or harvest.time < MAX_TIME):
+                return None
+            draws = _dealt(walkers, harvest, shape)
+            thinning = 2 * harvest.thinning
+            if harvest.interrupted or shape[1] < MIN_JUDGED or thinning > most:
+                break
+            if not rhat_and_ess(draws.watched)[0].max() > MAX_RHAT:
+                break
+        return draws
 
-        def elements(positions: np.ndarray) -> np.ndarray:
-            return np.array([walkers.kept[serial[i]][walker[i]] for i in positions]).T
 
-        vectors = watched[..., : len(self.summit.vector)].reshape(at.size, -1)
-        return LatentDraws(vectors, elements, watched, path["heights"][0, at], "Hamiltonian orbits")
+def _dealt(walkers: LatentWalkers, harvest: Harvest, shape: tuple[int, int]) -> LatentDraws:
+    """The walkers' paths, laid end to end as chains."""
+    at = chain_positions(harvest, np.arange(walkers.count), shape)
+    if not at.size:
+        raise KeyboardInterrupt
+    path, (walker, step) = harvest.path, np.divmod(at.ravel(), harvest.path["heights"].shape[1])
+    serial = path["serial"][walker, step]
+
+    def elements(positions: np.ndarray) -> np.ndarray:
+        return np.array([walkers.kept[serial[i]][walker[i]] for i in positions]).T
+
+    watched = walkers.watched(path)[step, walker].reshape(*at.shape, -1)
+    vectors, log_density = path["points"][:, walker, step].T, path["heights"].ravel()[at]
+    return LatentDraws(vectors, elements, watched, log_density, "Hamiltonian orbits")

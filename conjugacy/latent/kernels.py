@@ -66,7 +66,13 @@ def contract(
 
 @kernel()
 def _multiply(
-    matrix: np.ndarray, rows: int, row_step: int, inner: int, inner_step: int, vectors: np.ndarray, out: np.ndarray
+    matrix: np.ndarray,
+    rows: int,
+    row_step: int,
+    inner: int,
+    inner_step: int,
+    vectors: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """out[i] = Σⱼ matrix[i × row_step + j × inner_step] vectors[j], for i < rows and j < inner.
 
@@ -163,7 +169,11 @@ def sweep(
             tile = dense[first * rows + start * width :]
             _multiply(tile, width, 1, length, width, outputs[k * TILE :], product)
             for j in range(width):
-                store(dense_slopes, (first + j,), load(dense_slopes, (first + j,)) + load(product, (j,)))
+                store(
+                    dense_slopes,
+                    (first + j,),
+                    load(dense_slopes, (first + j,)) + load(product, (j,)),
+                )
             sparse = starts[k * rows + start] < starts[k * rows + start + length]
             for i in range(length if sparse else 0):
                 row = np.uint64(k * rows + start + i)

@@ -205,13 +205,13 @@ class Orbit(Move):
 class Jump(Move):
     """Independence Metropolis in the remainder. Many steps' proposals are evaluated at once."""
 
-    learns = True
+    learns = learns_last = True
 
     def __init__(self, proposal: Bumps) -> None:
         self.use(proposal)
 
     def use(self, proposal: Bumps) -> None:
-        self.proposal, self.rates = proposal, list[float]()
+        self.proposal = proposal
         self._ready: list[tuple[np.ndarray, np.ndarray, Given]] = []
         self._batch = 4
         self._held: tuple[np.ndarray, np.ndarray] | None = None
@@ -236,8 +236,13 @@ class Jump(Move):
         held = self._held[1] if self._held and unmoved else self.proposal.logpdf(walkers.points)
         taken = walkers.offer(points, walkers.try_given(given), held - logpdfs)
         self._held = walkers.points, np.where(taken, logpdfs, held)
-        self.rates.append(float(taken.mean()))
-        return self.rates[-1]
+        return float(taken.mean())
 
     def learn(self, points: np.ndarray) -> None:
-        self.use(self.proposal.refit(points, np.full(len(points), 1 / len(points))))
+        """The surrogate's marginal is a little off, so the walkers correct it if they show that."""
+        refitted = self.proposal.refit(points, np.full(len(points), 1 / len(points)))
+        gain = (refitted.logpdf(points) - self.proposal.logpdf(points)).sum()
+        if gain > points.shape[1] * (
+            points.shape[1] + 9
+        ):  # twice Akaike's rule, as they are correlated
+            self.use(refitted)

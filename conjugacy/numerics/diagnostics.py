@@ -7,6 +7,7 @@ ArviZ's. ArviZ loops over the coordinates in Python, which can take longer than 
 import numpy as np
 from scipy import fft, special
 
+MAX_RHAT = 1.01  # as in PyMC
 CHUNK_VALUES = 200_000
 
 

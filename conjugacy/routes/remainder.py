@@ -100,6 +100,7 @@ def search_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Star
             break
         survey = survey_modes(marginal, np.vstack([best, starts[1:]]), territory, rng)
     best, spreads = survey.modes[0].location, np.sqrt(np.diag(survey.modes[0].covariance))
+    marginal.negligible = survey.modes[0].log_density - 30
     require_inexact_fit(marginal, best)
     require_proper(marginal, best, territory.rough, rng)
     marginal.edges = edges = Edges.find(marginal, best, spreads)

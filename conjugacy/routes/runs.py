@@ -8,11 +8,10 @@ import numpy as np
 from pymc.stats.convergence import SamplerWarning, WarningType, log_warnings
 
 from conjugacy.graph.binding import Binding
-from conjugacy.numerics.diagnostics import rhat_and_ess
+from conjugacy.numerics.diagnostics import MAX_RHAT, rhat_and_ess
 from conjugacy.routes.trees import Drawer
 
 MIN_DRAWS = 100  # a chain, both to judge convergence and as effective draws
-MAX_RHAT = 1.01
 
 
 @dataclass(frozen=True)

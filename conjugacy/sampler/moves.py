@@ -59,6 +59,7 @@ class Move:
     chance = 1.0  # of being made in a step
     essential = True  # whether to keep it even if it is hardly ever accepted
     learns = False
+    learns_last = False  # whether also from the stage that ends the warm-up
 
     def __call__(self, walkers: Walkers, adapt: bool) -> float:
         """Move the walkers, and return the share that moved. It may tune itself if `adapt`."""

@@ -87,13 +87,13 @@ class Population:
     walkers: Walkers
     moves: list[Move]
     progress: Callable[[int], object] | None = None
-    _rates: dict[Move, list[float]] = field(default_factory=dict)
+    rates: dict[Move, list[float]] = field(default_factory=dict)
 
     def _advance(self, steps: int, adapt: bool) -> Path:
         for _ in range(steps):
             for move in self.moves:
                 if move.chance == 1 or self.walkers.rng.random() < move.chance:
-                    self._rates.setdefault(move, []).append(move(self.walkers, adapt))
+                    self.rates.setdefault(move, []).append(move(self.walkers, adapt))
             if self.progress is not None:
                 self.progress(0)
         return self.walkers.record()
@@ -110,18 +110,19 @@ class Population:
         """
         steps = first_stage
         while (limit := limit - steps) >= 0:
-            self._rates, least_stages = {}, least_stages - 1
+            self.rates, least_stages = {}, least_stages - 1
             path = self.stage(steps)
             watched = self.walkers.watched(path)
             time = autocorrelation_time(watched) * steps / len(watched)
-            useless = {move for move, rates in self._rates.items() if np.mean(rates) < USELESS}
+            useless = {move for move, rates in self.rates.items() if np.mean(rates) < USELESS}
             self.moves = [move for move in self.moves if move.essential or move not in useless]
-            if least_stages <= 0 and 2.5 * time < steps:
-                return time
-            if learners := [move for move in self.moves if move.learns]:
+            settled = least_stages <= 0 and 2.5 * time < steps
+            if learners := [m for m in self.moves if m.learns and (m.learns_last or not settled)]:
                 points = self.walkers.typical(path)
                 for move in learners:
                     move.learn(points)
+            if settled:
+                return time
             steps = steps * 3 // 2
         return np.inf
 

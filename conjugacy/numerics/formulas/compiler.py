@@ -98,7 +98,9 @@ def compile_rows(
     return Program(address, np.array(columns, float, ndmin=2), np.array(numbers, float))
 
 
-def _without_logarithms(summed: Formula, uniform: Sequence[Formula]) -> tuple[Formula, list[tuple[Formula, Formula]]]:
+def _without_logarithms(
+    summed: Formula, uniform: Sequence[Formula]
+) -> tuple[Formula, list[tuple[Formula, Formula]]]:
     """Take out each term c × log(1 + z) whose c is the same in all rows, as the pair (c, z).
 
     Such terms are summed as one logarithm of a product, which is most of a logistic row's work.
@@ -106,10 +108,16 @@ def _without_logarithms(summed: Formula, uniform: Sequence[Formula]) -> tuple[Fo
     offset, terms = algebra.summands(summed)
     kept, found = [(offset, algebra.ONE)], []
     for term, weight in terms.items():
-        powers = dict(zip(term.arguments, term.detail, strict=True)) if term.operation == "product" else {term: 1}
+        powers = (
+            dict(zip(term.arguments, term.detail, strict=True))
+            if term.operation == "product"
+            else {term: 1}
+        )
         varying = [base for base in powers if base.source & (Source.DATA | Source.LATENT)]
         inner = varying[0] if len(varying) == 1 and powers[varying[0]] == 1 else algebra.ONE
-        rest = algebra.multiply(weight, *(algebra.power(b, e) for b, e in powers.items() if b is not inner))
+        rest = algebra.multiply(
+            weight, *(algebra.power(b, e) for b, e in powers.items() if b is not inner)
+        )
         if not all(x in uniform for x in ordered([rest]) if x.operation == "unknown"):
             kept.append((weight, term))
         elif inner.operation == "softplus":
@@ -133,7 +141,11 @@ def _machine_options() -> dict[str, Any]:
 
 @cache
 def _compile(
-    steps: tuple[Step, ...], summed: int, logged: Pairs, stored: tuple[int, ...], averaged: tuple[int, ...]
+    steps: tuple[Step, ...],
+    summed: int,
+    logged: Pairs,
+    stored: tuple[int, ...],
+    averaged: tuple[int, ...],
 ) -> tuple[int, Any]:
     """The loop's address, and the engine that owns its code."""
     module = ir.Module()
@@ -224,7 +236,12 @@ class _Loop:
         return self._load(block)
 
     def emit(
-        self, steps: Sequence[Step], summed: int, logged: Pairs, stored: Sequence[int], averaged: Sequence[int]
+        self,
+        steps: Sequence[Step],
+        summed: int,
+        logged: Pairs,
+        stored: Sequence[int],
+        averaged: Sequence[int],
     ) -> None:
         builder, values = self.builder, dict[int, Vector]()
         for index, (operation, arguments, detail) in enumerate(steps):
@@ -247,7 +264,9 @@ class _Loop:
             mean = lanes.emit_sum(builder, (values[step] * (1 / LANES)).value)
             builder.store(mean, self._in_rows(self.averaged, index), align=8)
         after, carried = Vector(builder, running) + values[summed], []
-        for (_, excess), mantissa, exponent in zip(logged, products[::2], products[1::2], strict=True):
+        for (_, excess), mantissa, exponent in zip(
+            logged, products[::2], products[1::2], strict=True
+        ):
             product = Vector(builder, mantissa) * values[excess] + Vector(builder, mantissa)
             after = after + 0 * product  # an overflow must not be lost with the exponent
             mantissa, own = lanes.emit_mantissa(builder, product.value)
@@ -258,8 +277,12 @@ class _Loop:
             phi.add_incoming(later, builder.block)
         builder.cbranch(builder.icmp_signed("<", following, self.count), body, done)
         builder.position_at_end(done)
-        for (weight, _), mantissa, exponent in zip(logged, carried[::2], carried[1::2], strict=True):
+        for (weight, _), mantissa, exponent in zip(
+            logged, carried[::2], carried[1::2], strict=True
+        ):
             powers = Vector(builder, builder.sitofp(exponent, FLOATS))
-            after += values[weight] * (functions.log(Vector(builder, mantissa)) + np.log(2).item() * powers)
+            after += values[weight] * (
+                functions.log(Vector(builder, mantissa)) + np.log(2).item() * powers
+            )
         builder.store((before + after).value, total, align=8)
         builder.ret_void()
