@@ -21,6 +21,7 @@ from conjugacy.numerics.grouping import group_codes
 from conjugacy.numerics.resources import require_memory
 
 SHORT = 32  # a sum of no more unknowns is written out, which costs little
+MAX_DEPTH = 2  # of nested running sums: third differences of a long series keep too few digits
 
 
 class RunningSum(Expression):
@@ -109,6 +110,12 @@ class PartialSums(Expression):
     def size(self) -> int:
         """The number of sums."""
         return self.increments.shape[0]
+
+    @property
+    def depth(self) -> int:
+        """How many running sums are nested here, as two are in a smooth trend."""
+        inner = self.summed.source
+        return (self.length > 1) + (inner.depth if isinstance(inner, PartialSums) else 0)
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """The sums (length, series, points), from the values (..., points) that they add up."""
@@ -242,7 +249,9 @@ class SummingLayout(Layout):
         span, size = self._spans[atom], entries.length * len(member)
         places = entries.time * len(member) + codes, entries.ids[inside] - span.start
         increments = sparse.csr_array((entries.value, places), (size, len(span)))
-        sums = Atom(PartialSums(atom, entries.length, increments))
+        if (source := PartialSums(atom, entries.length, increments)).depth > MAX_DEPTH:
+            return None
+        sums = Atom(source)
         if sums not in self._spans:
             self._spans[sums] = range(self._next, self._next + size)
             self._next, self.sums = self._next + size, (*self.sums, sums)

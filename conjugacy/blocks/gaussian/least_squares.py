@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu, spsolve_triangular
 
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
-from conjugacy.errors import ImproperError
+from conjugacy.errors import ImproperError, UnreliableError
 from conjugacy.numerics.elimination import Fill, fill_reducing_order, solve_norms
 from conjugacy.numerics.resources import require_memory
 
@@ -115,6 +115,8 @@ class BlockSolution:
             if factors is None:
                 break
             bad = np.flatnonzero(factors.U.diagonal() < 2 * SMALL_PIVOT)
+            if not len(bad):  # as for a long trend that is all but straight
+                raise UnreliableError("rounding error leaves the Gaussian block no digits")
             basis = basis @ _residual_directions(factors.L, bad)
         raise _unidentified(pristine[:, -1:], original, columns)
 

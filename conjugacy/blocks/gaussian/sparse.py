@@ -16,23 +16,41 @@ from conjugacy.blocks.interface import EPSILON, Terms
 from conjugacy.model.plan import PlannedBlock
 
 KEPT_ENTRIES = 1 << 14  # of the factors held at once, for each lane: about what a cache holds
+LONG_SERIES = 500  # steps; the second differences of n have a condition number near n⁴
+
+
+def _is_stiff(columns: BlockColumns, terms: Terms) -> bool:
+    """Whether the block has a long series whose prior may be on its second differences."""
+    lags = (
+        part.squares.coefficient.shape[1] > 2 and columns.shapes[part.factor][-1] > LONG_SERIES
+        for part in terms.quadratics
+        if part.factor in columns.shapes
+        and terms.structure.factors[part.factor].distribution == "AutoRegressive"
+    )
+    return any(lags) or any(sums.depth > 1 and sums.length > LONG_SERIES for sums in columns.sums)
 
 
 class GaussianBlock:
-    """Works in the coordinates that solve the block at a pilot point, about that solution."""
+    """Works in the coordinates that solve the block at a pilot point, about that solution.
+
+    A `stiff` block may be nearly singular though none of its pivots is small, so its rounding
+    error is measured by a further solve.
+    """
 
     def __init__(
-        self, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics]
+        self, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics], stiff: bool = False
     ) -> None:
         self.columns = columns
         self.rows = ResidualRows.of(table, columns, parts, whiten=True)
         self._basis = ordered_basis(self.rows, columns)
+        self._stiff = stiff
 
     @classmethod
     def take(cls, planned: PlannedBlock, terms: Terms) -> Self | None:
         if planned.family:
             return None
-        block = cls(terms.table, BlockColumns.of(planned.names, terms), terms.quadratics)
+        columns = BlockColumns.of(planned.names, terms)
+        block = cls(terms.table, columns, terms.quadratics, _is_stiff(columns, terms))
         terms.quadratics = []
         return block
 
@@ -59,10 +77,10 @@ class GaussianBlock:
         self._pattern = Pattern(
             column[left], column[right], multiplier[left], multiplier[right], size
         )
-        offsets = (left == right) & (column[left] == size)
-        self._offset_squares = np.bincount(
-            multiplier[left[offsets]], self._values[offsets], len(rows.pairs)
-        )
+        own = left == right
+        places = column[left[own]], multiplier[left[own]]
+        squares = sparse.csr_array((self._values[own], places), (size + 1, len(rows.pairs)))
+        self._diagonal, self._offset_squares = squares[:-1], squares[[-1]].toarray()[0]
 
     @property
     def leading(self) -> np.ndarray:
@@ -74,7 +92,8 @@ class GaussianBlock:
     def work(self) -> int:
         rows = self.rows
         multipliers = 3 * len(rows.pairs) + rows.weights.footprint + rows.scalings.footprint
-        return multipliers + int(self._pattern.operations / 24)
+        kept = self._stiff * len(self._pattern.fill.rows)
+        return multipliers + kept + int(self._pattern.operations / 24)
 
     def _transform(
         self, multipliers: np.ndarray, vectors: np.ndarray, operation: str
@@ -91,8 +110,11 @@ class GaussianBlock:
     def log_integral(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The log of the integral over the block, and an estimate of its rounding error."""
         multipliers = self.rows.multipliers(points, count)
-        factors = self._pattern.factorise(self._values, multipliers, keep=False)
+        factors = self._pattern.factorise(self._values, multipliers, keep=self._stiff)
         error = EPSILON * (factors.cancellation + 4 * self._offset_squares @ multipliers**2)
+        if self._stiff:  # the variance of the smoothest direction, which estimates the condition
+            smooth = factors.pull_back(np.sqrt(self._diagonal @ multipliers**2))
+            error += EPSILON * np.square(smooth).mean(0)
         constant = self.pilot.log_volume + self.pilot.basis.shape[1] / 2 * np.log(2 * np.pi)
         return constant - 0.5 * (factors.log_det + np.maximum(factors.squares, 0)), error
 
