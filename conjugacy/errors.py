@@ -33,5 +33,16 @@ class ConvergenceError(ConjugacyError, RuntimeError):
     """An iteration stopped short of its answer."""
 
 
+class UnreliableError(ConjugacyError):
+    """The built-in sampler cannot vouch for its draws.
+
+    `doubt` names a trouble that PyMC's samplers would have too, if one was found.
+    """
+
+    def __init__(self, reason: str, doubt: str = "") -> None:
+        super().__init__(reason)
+        self.doubt = doubt
+
+
 class TooLargeError(ConjugacyError, MemoryError):
     """A request that would not fit in memory. The message gives the size needed."""

@@ -37,7 +37,11 @@ class AtomTable:
                 f"The unknowns of {factor.name!r} have other shapes in these data than in the "
                 "model. Has the number of groups changed, or has each row an unknown of its own?"
             )
-        spans += map(self.span, sums)
+        return self.ids_of([*factor.atoms, *sums])
+
+    def ids_of(self, atoms: Iterable[Atom]) -> np.ndarray:
+        """The id of the number 1, and then of each element of these atoms."""
+        spans = map(self.span, atoms)
         return np.concatenate([[0], *(np.arange(span.start, span.stop) for span in spans)])
 
     def locate(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

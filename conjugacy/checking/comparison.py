@@ -21,7 +21,7 @@ from conjugacy.checking.marginals import compare_with_simulation, describe_law, 
 from conjugacy.checking.modes import real_modes, search_points, with_own_modes
 from conjugacy.checking.remainders import QUADRATURE_COST, REMAINDER, Nodes, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores
-from conjugacy.errors import TooLargeError
+from conjugacy.errors import TooLargeError, UnreliableError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.joint import JointDensity
@@ -37,7 +37,7 @@ from conjugacy.routes.collapsed import MAX_SAMPLED_DIMENSION
 from conjugacy.routes.mixtures.route import MixtureRoute
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.propriety import improper_along
-from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, find_start, search_marginal
+from conjugacy.routes.remainder import TOLERATED_ERROR, find_start, search_marginal
 from conjugacy.routes.runs import listed
 from conjugacy.sampler import Mode, NoDecayError, fit_proposal
 from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION

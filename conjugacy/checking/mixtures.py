@@ -18,6 +18,7 @@ from conjugacy.checking.draws import Draws, rows
 from conjugacy.checking.marginals import PREFERRED_REFERENCE, describe_sample
 from conjugacy.checking.remainders import QUADRATURE_COST, ROUNDED, Numerical, integrate
 from conjugacy.checking.scores import Findings, Scores, choice_scores
+from conjugacy.errors import UnreliableError
 from conjugacy.graph.factorize import factorize
 from conjugacy.graph.labels.mixtures import FiniteMixture
 from conjugacy.graph.labels.symmetry import find_symmetry
@@ -29,7 +30,6 @@ from conjugacy.labels.priors.independent import Independent
 from conjugacy.labels.starts import Search
 from conjugacy.labels.target import Parameters, Target
 from conjugacy.labels.values import LIMITS, select
-from conjugacy.routes.remainder import UnreliableError
 from conjugacy.routes.runs import listed
 from conjugacy.sampler import NoDecayError, find_modes, fit_proposal
 from conjugacy.sampler.integration import MAX_INTEGRATED_DIMENSION as MAX_INTEGRATED

@@ -12,9 +12,9 @@ from conjugacy.checking.modes import mode_balances, with_own_modes
 from conjugacy.checking.scores import Findings, Scores, rank_scores
 from conjugacy.checking.slices import PLACES, slice_scores
 from conjugacy.checking.tails import unvisited_tails
+from conjugacy.errors import UnreliableError
 from conjugacy.graph.joint import JointDensity
 from conjugacy.graph.remainder import Remainder
-from conjugacy.routes.remainder import UnreliableError
 from conjugacy.sampler import LogDensity, Mode, Proposal, quadrature
 from conjugacy.sampler.density import evaluate, is_noise
 from conjugacy.sampler.weights import effective_size

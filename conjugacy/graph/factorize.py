@@ -22,7 +22,7 @@ from conjugacy.graph.model import DATA, RAGGED, RANDOM, ModelGraph, unwrap
 from conjugacy.graph.natural_links import read_natural
 from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV
 from conjugacy.graph.registry import DENSITIES, HOLDS_SCALE, STRUCTURED, record_of
-from conjugacy.graph.structured import read_structured
+from conjugacy.graph.structured import describe_islands, read_structured
 from conjugacy.graph.variables import is_distribution, is_improper, is_library_class, mass_is_known
 from conjugacy.model import densities
 from conjugacy.model.factors import Factor, Piece, Variable
@@ -41,6 +41,11 @@ class Factorization:
     def unnormalised(self) -> str | None:
         """Why some density is not known to integrate to 1, in which case there is no evidence."""
         return next((f.unnormalised for f in self.factors.values() if f.unnormalised), None)
+
+    @property
+    def islands(self) -> str:
+        """What to tell a user whose posterior is improper, if a map with islands may be why."""
+        return " ".join(factor.islands for factor in self.factors.values() if factor.islands)
 
 
 def factorize(graph: ModelGraph, given: Iterable[str] = ()) -> Factorization:
@@ -139,6 +144,7 @@ def read_factor(links: Links, name: str) -> Factor:
     complete = tuple(piece for piece in pieces if piece is not None)
     options: dict[str, Any] = {
         "unnormalised": unnormalised,
+        "islands": describe_islands(links, rv, name),
         "check": require_pymc_broadcasts if observed else None,
     }
     if len(complete) == len(pieces):

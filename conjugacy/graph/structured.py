@@ -8,6 +8,8 @@ from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from conjugacy.algebra.expressions import Expression, Known
 from conjugacy.graph.covariances import ONE, split_covariance
@@ -40,6 +42,24 @@ def read_structured(links: Links, rv: Variable, value: Expression, read: Reader)
         if isinstance(adjacency, Known) and not _has_negative_constant(links, parameters[1]):
             return maps.conditional_autoregression(value, mu, adjacency, alpha, tau)
     return [None]
+
+
+def describe_islands(links: Links, rv: Variable, name: str) -> str:
+    """ICAR holds only the sum of all its areas, so each further part of a map has a flat level."""
+    if type(rv.owner.op) is not ICARRV:
+        return ""
+    adjacency = rv.owner.op.dist_params(rv.owner)[0]
+    if links.graph.dependencies(adjacency) != NOTHING:
+        return ""
+    [matrix] = run([adjacency], {})
+    edges = sparse.csr_array(matrix.reshape(matrix.shape[-3:-1]) != 0)
+    if (parts := connected_components(edges, directed=False)[0]) == 1:
+        return ""
+    return (
+        f"The map of {name!r} falls into {parts} parts, and pm.ICAR gives their levels a flat "
+        "prior, so a scale that multiplies it can have infinite mass at 0. Join each island to its "
+        "nearest area in W, or give that scale a prior that vanishes at 0, such as a LogNormal."
+    )
 
 
 def _has_negative_constant(links: Links, variable: Variable) -> bool:

@@ -5,15 +5,16 @@ In `spread * raw[group]`, each group has the feature spread × raw. One last coo
 and carries the offsets.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from conjugacy.algebra.expressions import Layout, Points
+from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.forms import Form, Term
 from conjugacy.algebra.statistics import stack_ids
+from conjugacy.algebra.sums import SummingLayout
 from conjugacy.blocks.atoms import AtomTable, Monomials, split_off
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
 from conjugacy.graph.latent.elementwise import Predictor
@@ -119,16 +120,27 @@ class Features:
         return replace(self, column=place[self.column], basis=self.basis[:, order])
 
 
+def expand_predictors(
+    table: AtomTable, predictors: Sequence[Predictor], summed: Collection[str]
+) -> list[Form]:
+    """Each predictor's rows, in the table's ids. The table gains their atoms and long sums."""
+    atoms = list({a: None for p in predictors for m in p.expression.monomials for a in m})
+    layout = SummingLayout(atoms, table.data, summed)
+    forms = [layout(p.expression).take(p.index) for p in predictors]
+    ids = table.ids_of([*atoms, *layout.sums])
+
+    def renumbered(term: Term) -> Term:
+        return Term(term.coefficient, tuple(ids[own] for own in term.ids))
+
+    return [Form(form.shape, tuple(map(renumbered, form.terms))) for form in forms]
+
+
 def lay_out(
-    table: AtomTable, columns: BlockColumns, gaussian: ResidualRows, predictors: Sequence[Predictor]
+    table: AtomTable, columns: BlockColumns, gaussian: ResidualRows, predictors: Sequence[Form]
 ) -> tuple[Features, Design, list[Design]]:
     """The features, the design of the Gaussian terms' residuals, and that of each predictor."""
-    layout = Layout([], table.data)
-    for predictor in predictors:
-        for atom in {a: None for monomial in predictor.expression.monomials for a in monomial}:
-            layout.forms.setdefault(atom, Form.atom(atom.shape(table.data), table.span(atom).start))
     places = columns.places(table)
-    terms = [layout(p.expression).take(p.index).terms for p in predictors]
+    terms = [p.terms for p in predictors]
     pieces = [_monomials_of(term) for own in terms for term in own]
     column, rest = split_off(stack_ids([np.zeros((1, 1), np.int64), *pieces]), places)
     monomials, residuals = Monomials(table, rest), gaussian.entries.tocoo()
@@ -142,7 +154,7 @@ def lay_out(
     _, *split, of_residuals = np.split(feature, np.cumsum([1, *map(len, pieces)]))
     ids = iter(split)
     designs = [
-        _design([(term, next(ids)) for term in own], len(p.index), len(member))
+        _design([(term, next(ids)) for term in own], p.size, len(member))
         for own, p in zip(terms, predictors, strict=True)
     ]
     index, shape = (gaussian.row[residuals.row], of_residuals), (gaussian.count, len(member))

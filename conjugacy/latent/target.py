@@ -9,7 +9,7 @@ from scipy import sparse
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.statistics import FactorStatistics
-from conjugacy.blocks.collapsed import Collapsed
+from conjugacy.blocks.collapsed import Collapsed, summable
 from conjugacy.blocks.conjugate import ConjugateBlock
 from conjugacy.blocks.gaussian.least_squares import BlockSolution
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
@@ -18,7 +18,7 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.latent.structure import LatentStructure
 from conjugacy.graph.remainder import Remainder
 from conjugacy.latent import kernels
-from conjugacy.latent.design import Design, Features, lay_out
+from conjugacy.latent.design import Design, Features, expand_predictors, lay_out
 from conjugacy.latent.rows import Rows, unknowns_of
 from conjugacy.latent.surrogate import Surrogate
 from conjugacy.model.plan import PlannedBlock
@@ -35,18 +35,13 @@ _GAUSSIAN = algebra.multiply(-0.5, _RESIDUAL, _RESIDUAL)
 class _Held:
     """Takes the Gaussian terms out of the collapsed model, and leaves the block to be sampled."""
 
-    columns: BlockColumns
-    rows: ResidualRows
+    terms: Terms
     work = 0
 
     @classmethod
     def take(cls, planned: PlannedBlock, terms: Terms) -> Self:
-        columns, parts, terms.quadratics = (
-            BlockColumns.of(planned.names, terms),
-            terms.quadratics,
-            [],
-        )
-        return cls(columns, ResidualRows.of(terms.table, columns, parts, whiten=True))
+        held, terms.quadratics = cls(replace(terms)), []
+        return held
 
     def set_pilot(self, points: Points) -> None:
         """There is no arithmetic to centre."""
@@ -85,13 +80,14 @@ class Target:
         )
         self.remainder = Remainder(data, structure.plan.remainder, self.collapsed.leftover)
         held = next(part for part in self.collapsed.parts if isinstance(part, _Held))
-        self.columns = held.columns
         parts = [part for density in structure.rows.values() for part in density.parts]
         unknowns = [unknowns_of(part.formula) for part in parts]
         predictors = [each.detail for own in unknowns for each in own]
-        features, residuals, designs = lay_out(
-            self.collapsed.table, held.columns, held.rows, predictors
-        )
+        table, plan = self.collapsed.table, structure.plan
+        forms = expand_predictors(table, predictors, summable(structure.rest, plan))
+        self.columns = BlockColumns.of(plan.gaussian, held.terms)
+        gaussian = ResidualRows.of(table, self.columns, held.terms.quadratics, whiten=True)
+        features, residuals, designs = lay_out(table, self.columns, gaussian, forms)
         remaining = iter(designs)
         kinds = [
             Rows(part.formula, own, [next(remaining) for _ in own], part.rows, part.standard)

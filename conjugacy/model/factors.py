@@ -191,7 +191,8 @@ class Factor:
 
     `pieces` is None where the density has no conjugate form, for the reason in `obstacle`.
     `unnormalised` says why its mass is not known to be 1. `check(data, name)` raises on data that
-    PyMC would refuse, whatever the density.
+    PyMC would refuse, whatever the density. `islands` describes a prior that looks proper, but is
+    flat in some directions.
     """
 
     name: str
@@ -202,6 +203,7 @@ class Factor:
     obstacle: str = ""
     unnormalised: str | None = field(default=None, kw_only=True)
     check: Callable[[Any, str], None] | None = field(default=None, kw_only=True)
+    islands: str = field(default="", kw_only=True)
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:

@@ -146,8 +146,7 @@ class LinkLaws:
                     f"These data change the shape of {atom.label!r}, whose posterior is known only "
                     "for the model's own elements."
                 )
-        spans = [self.table.spans[atom] for atom in (*atoms, *layout.sums)]
-        new_ids = np.concatenate([[0], *(np.asarray(span, int) for span in spans)])
+        new_ids = self.table.ids_of([*atoms, *layout.sums])
         with np.errstate(all="ignore"):
             form = layout(expression)
             coefficient, ids = form.dense()

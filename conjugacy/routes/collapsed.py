@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import xarray as xr
 
-from conjugacy.errors import TooLargeError
+from conjugacy.errors import TooLargeError, UnreliableError
 from conjugacy.model.factors import Factor
 from conjugacy.routes.accounts import headline, plan_notes
 from conjugacy.routes.delivery import deliver
 from conjugacy.routes.interface import Account, Declined, Request
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
-from conjugacy.routes.remainder import UnreliableError, find_start, sample_marginal
+from conjugacy.routes.remainder import find_start, sample_marginal
 from conjugacy.routes.runs import Run, listed
 
 MAX_SAMPLED_DIMENSION = 40  # the sampler has no gradients, and a curvature costs d² evaluations

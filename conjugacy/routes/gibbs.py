@@ -9,7 +9,7 @@ import xarray as xr
 
 from conjugacy.blocks.gaussian.indicators import Selection
 from conjugacy.blocks.settings import BatchedMarginal
-from conjugacy.errors import ImproperError, InvalidInputError, TooLargeError
+from conjugacy.errors import ImproperError, InvalidInputError, TooLargeError, UnreliableError
 from conjugacy.graph.discrete import NO_SETTING, Settings
 from conjugacy.graph.remainder import Remainder
 from conjugacy.routes.accounts import headline, plan_notes
@@ -20,7 +20,7 @@ from conjugacy.routes.interface import Account, Declined, Request
 from conjugacy.routes.nuts import nuts_cost
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
-from conjugacy.routes.remainder import TOLERATED_ERROR, UnreliableError, _fit, find_start
+from conjugacy.routes.remainder import TOLERATED_ERROR, _fit, find_start
 from conjugacy.routes.runs import Run, listed
 from conjugacy.sampler.bumps import EXPLORING
 from conjugacy.sampler.lattice import (

@@ -16,12 +16,13 @@ RAN_OFF = 10.0  # from the initial point, on a log or logit scale
 ALL_DIGITS = 1e14  # data this many times their noise have no digits left to hold it
 
 
-def improper_along(names: Sequence[str]) -> ImproperError:
+def improper_along(names: Sequence[str], remedy: str = "") -> ImproperError:
     """The error for a density that does not fall as these variables run off."""
     listed = " and ".join(map(repr, names))
     which = "that variable a proper prior" if len(names) == 1 else "those variables proper priors"
+    remedy = remedy or f"Give {which}."
     return ImproperError(
-        f"The posterior is improper: its density does not decay along {listed}. Give {which}."
+        f"The posterior is improper: its density does not decay along {listed}. {remedy}"
     )
 
 
@@ -54,12 +55,18 @@ def move_pilot(marginal: Marginal, mode: np.ndarray) -> None:
         travelled = np.abs(mode - marginal.remainder.centre) * marginal.remainder.transformed
         if travelled.max() < RAN_OFF:
             raise
-        raise _vanishing(marginal.remainder.name_of(int(travelled.argmax()))) from None
+        name, islands = (
+            marginal.remainder.name_of(int(travelled.argmax())),
+            marginal.structure.islands,
+        )
+        raise (improper_along([name], islands) if islands else _vanishing(name)) from None
 
 
 def explain_runaway(marginal: Marginal, coordinate: int) -> ImproperError | None:
     """The error for a search that ran off along a coordinate, unless the prior is merely vague."""
     remainder = marginal.remainder
+    if islands := marginal.structure.islands:
+        return improper_along([remainder.name_of(coordinate)], islands)
     if remainder.transformed[coordinate]:
         steps = (
             RAN_OFF * np.array([[-1.5], [-1], [1], [1.5]]) * np.eye(remainder.dimension)[coordinate]
@@ -88,7 +95,9 @@ def require_proper(
         name for factor in factors.values() if factor.unnormalised for name in factor.unknowns
     }
     # A flat variable of a block can run off along with any scale that is left.
-    axes = np.flatnonzero(remainder.mask(remainder.names if flat else suspects))
+    axes = np.flatnonzero(
+        remainder.mask(remainder.names if flat or marginal.structure.islands else suspects)
+    )
     if not len(axes):
         return
     directions = _directions(axes, remainder.mask(suspects))
@@ -102,7 +111,8 @@ def require_proper(
     direction = endless_direction(marginal, origins, directions, rng)
     if direction is not None:
         raise improper_along(
-            list(dict.fromkeys(map(remainder.name_of, np.flatnonzero(direction).tolist())))
+            list(dict.fromkeys(map(remainder.name_of, np.flatnonzero(direction).tolist()))),
+            marginal.structure.islands,
         )
 
 

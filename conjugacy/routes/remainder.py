@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conjugacy.blocks.marginal import Marginal
-from conjugacy.errors import ConjugacyError
+from conjugacy.errors import UnreliableError
 from conjugacy.model.roughness import rough_variables
 from conjugacy.routes.propriety import (
     explain_runaway,
@@ -33,17 +33,6 @@ GLANCE_WORK = 5e6  # values computed in the first scans of a search for modes
 STARE_WORK = 1e9  # and in the finest scan
 
 type Starts = Sequence[Mapping[str, object]]
-
-
-class UnreliableError(ConjugacyError):
-    """The built-in sampler cannot vouch for its draws.
-
-    `doubt` names a trouble that PyMC's samplers would have too, if one was found.
-    """
-
-    def __init__(self, reason: str, doubt: str = "") -> None:
-        super().__init__(reason)
-        self.doubt = doubt
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,11 @@ class GaussianBlock:
     """
 
     def __init__(
-        self, table: AtomTable, columns: BlockColumns, parts: Sequence[Quadratics], stiff: bool = False
+        self,
+        table: AtomTable,
+        columns: BlockColumns,
+        parts: Sequence[Quadratics],
+        stiff: bool = False,
     ) -> None:
         self.columns = columns
         self.rows = ResidualRows.of(table, columns, parts, whiten=True)

@@ -145,14 +145,15 @@ class _Profile:
         """Name any mass that lies past the end of floating point. Raises if it is infinite."""
         target, dimension = self.joint.target, len(summit.vector)
         remainder, factors = target.remainder, target.structure.rest.factors
+        islands = target.structure.rest.islands
         flat = np.eye(dimension)[
-            remainder.mask([n for n in remainder.names if factors[n].unnormalised])
+            remainder.mask([n for n in remainder.names if islands or factors[n].unnormalised])
         ]
         if len(flat):
             directions = np.vstack([flat, -flat])
             origins = np.tile(summit.vector, (len(directions), 1))
             if (endless := endless_direction(self, origins, directions, rng)) is not None:
-                raise improper_along([remainder.name_of(int(np.abs(endless).argmax()))])
+                raise improper_along([remainder.name_of(int(np.abs(endless).argmax()))], islands)
         spreads = np.linalg.norm(summit.factor, axis=1)
         edges = Edges.find(self, summit.vector, spreads, continued=False) if dimension else None
         if edges is None or not edges.lost:
