@@ -79,9 +79,9 @@ class Collapsed:
             next(filter(None, (kind.take(planned, terms) for kind in kinds)))
             for planned in plan.blocks
         ]
-        self._rest = Monomials(table, terms.linear.ids)
-        self._rest_coefficient = np.bincount(
-            self._rest.codes, terms.linear.coefficient, len(self._rest)
+        self.rest = Monomials(table, terms.linear.ids)
+        self.rest_coefficient = np.bincount(
+            self.rest.codes, terms.linear.coefficient, len(self.rest)
         )
         self._floored = Monomials(table, terms.floors.ids[:, None])
         self._floor = terms.floors.floor[:, None]
@@ -104,7 +104,7 @@ class Collapsed:
     @property
     def work(self) -> int:
         """Roughly how many values `log_density` computes for each point."""
-        return self._rest.footprint + sum(part.work for part in self.parts)
+        return self.rest.footprint + sum(part.work for part in self.parts)
 
     def set_pilot(self, points: Points) -> None:
         """Centre the arithmetic on one point, and raise ImproperError if a block has no mass."""
@@ -113,8 +113,8 @@ class Collapsed:
 
     def log_density(self, points: Points, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The reduced factors with the blocks integrated out, and its rounding error; (count,)."""
-        rest = self._rest(points, count)
-        total, size = self._rest_coefficient @ rest, np.abs(self._rest_coefficient) @ np.abs(rest)
+        rest = self.rest(points, count)
+        total, size = self.rest_coefficient @ rest, np.abs(self.rest_coefficient) @ np.abs(rest)
         error = 8 * EPSILON * np.where(np.isfinite(size), size, 0)
         for part in self.parts:
             integral, lost = part.log_integral(points, count)

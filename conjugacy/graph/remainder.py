@@ -125,6 +125,11 @@ class Remainder:
         self.sizes = [prod(shape) for shape in self._shapes]
         self.dimension = sum(self.sizes)
 
+    @property
+    def graphs(self) -> list[Variable]:
+        """The elementwise log densities of the chosen factors, and the transforms' Jacobians."""
+        return [*self._terms, *self._jacobians]
+
     def mask(self, names: Container[str]) -> np.ndarray:
         """Which coordinates belong to these variables, (dimension,)."""
         return np.repeat([name in names for name in self.names], self.sizes).astype(bool)

@@ -81,7 +81,8 @@ class Surrogate:
             fill_reducing_order(sparse.csc_array(links + links.T))
         )
         ends = features.column[left], features.column[right]
-        self._share = np.where(ends[0] == ends[1], 1, 0.5)  # the rest is in the upper triangle
+        self.share = np.where(ends[0] == ends[1], 1, 0.5)  # the rest is in the upper triangle
+        self.pairs = left, right  # the two features of each term
         multipliers = features.multiplier[left], features.multiplier[right]
         self.pattern = Pattern(np.maximum(*ends), np.minimum(*ends), *multipliers, size)
         unit_sites = np.zeros((2, 2, len(residuals.dense)))
@@ -93,4 +94,4 @@ class Surrogate:
         parts = [
             v for kind, own in zip(self._kinds[1:], sites, strict=True) for v in kind.values(own)
         ]
-        return self._share * np.bincount(self._term, np.concatenate([self._gaussian, *parts]))
+        return self.share * np.bincount(self._term, np.concatenate([self._gaussian, *parts]))

@@ -136,6 +136,10 @@ class Target:
         solves = 6 * len(self.surrogate.pattern.fill.rows) + 40 * self.size
         return sum(kind.work for kind in self.kinds) + solves
 
+    def multipliers(self, points: Points, count: int) -> np.ndarray:
+        """What the walkers keep of the remainder's values, (multipliers, count)."""
+        return self.features.multipliers(points, count)
+
     def given(self, vectors: np.ndarray) -> Given:
         """Evaluate the remainder at unconstrained vectors (count, dimension)."""
         count, points = len(vectors), self.remainder.points(vectors)
@@ -143,7 +147,7 @@ class Target:
         density = density - error + self.remainder.log_density(points)
         if self.walls is not None:
             density[((vectors < self.walls[0]) | (vectors > self.walls[1])).any(1)] = -np.inf
-        multipliers = self.features.multipliers(points, count)
+        multipliers = self.multipliers(points, count)
         return Given(density + self.constant + self.features.log_volume, multipliers)
 
     def factorise(self, given: Given, keep: bool = True) -> Factors:

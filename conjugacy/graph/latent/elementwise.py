@@ -41,6 +41,16 @@ class Predictor:
     index: np.ndarray
 
 
+class Parameter(Opaque):
+    """An elementwise function of the graph's `variable`."""
+
+    def __init__(
+        self, compute: Callable[[Points], np.ndarray], unknowns: frozenset[str], variable: Variable
+    ) -> None:
+        super().__init__(compute, unknowns, "a parameter")
+        self.variable = variable
+
+
 def _either(*tests: Formula) -> Formula:
     return f.subtract(1, f.multiply(*(f.subtract(1, test) for test in tests)))
 
@@ -198,7 +208,7 @@ class Reader:
         def compute(points: Points) -> np.ndarray:
             return forward(points.data.evaluate(variable, points))  # type: ignore[attr-defined]
 
-        return Atom(Opaque(compute, self.links.unknowns(variable), "a parameter")), inverse
+        return Atom(Parameter(compute, self.links.unknowns(variable), variable)), inverse
 
     def _operation(self, variable: Variable, index: np.ndarray) -> Formula | None:
         owner = variable.owner
