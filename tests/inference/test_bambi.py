@@ -39,6 +39,12 @@ def test_the_draws_are_laid_out_as_those_of_fit(options):
     assert layout(ours) == layout(theirs) and set(ours.children) == set(theirs.children)
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_the_rounding_guards_in_bambis_links_do_not_hide_a_linear_predictor(link):
+    model = bmb.Model("flip ~ x + (x|g)", ROWS, family="bernoulli", link=link)
+    assert cj.explain(model).method == "latent Gaussian"
+
+
 def test_predictions_are_those_of_least_squares():
     flat = {"Intercept": bmb.Prior("Flat"), "x": bmb.Prior("Flat")}
     model = bmb.Model("real ~ x", ROWS, priors=flat)

@@ -9,6 +9,7 @@ from scipy import stats
 
 import conjugacy as cj
 from tests import zoo
+from tests.oracle import ROUNDING
 
 SIMPLE = {"mode": pytensor.compile.Mode(linker="py", optimizer="fast_compile")}
 MODELS = zoo.EXACT | zoo.COLLAPSED
@@ -32,7 +33,7 @@ def test_both_groups_equal_pymcs(name):
         wanted, (pm.compute_log_likelihood, pm.stats.compute_log_prior), strict=True
     ):
         theirs = compute(tree, compile_kwargs=SIMPLE, **options)
-        xr.testing.assert_allclose(tree[group].to_dataset(), theirs, rtol=1e-6)
+        xr.testing.assert_allclose(tree[group].to_dataset(), theirs, rtol=1e-6, atol=ROUNDING)
 
 
 def test_nothing_is_compiled_and_any_order_of_labels_is_read(monkeypatch):

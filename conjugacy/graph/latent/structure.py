@@ -22,7 +22,7 @@ from conjugacy.graph.latent.elementwise import is_affine
 from conjugacy.graph.latent.rows import LOCATION_SCALE, RowDensity, read_rows
 from conjugacy.graph.links import Links, operation_name
 from conjugacy.graph.model import is_scalar_op, unwrap
-from conjugacy.graph.variables import is_distribution, is_library_class
+from conjugacy.graph.variables import is_distribution, is_library_class, literal_value
 from conjugacy.model.factors import Factor, Piece, Space
 from conjugacy.model.plan import Plan, choose_blocks, survey
 
@@ -169,6 +169,14 @@ def _without_rows(
     return Factorization(variables, factors)
 
 
+def _is_rounding_test(links: Links, sides: list[Tensor]) -> bool:
+    """Whether a float is compared with 0 or 1. Any step that could make it so is judged itself."""
+    return sides[0].type.dtype.startswith("float") and literal_value(links.graph, sides[1]) in (
+        0,
+        1,
+    )
+
+
 def _require_few_modes(links: Links, structure: Factorization, parameters: list[Tensor]) -> None:
     """One Gaussian cannot stand in for rows that a wide search would be needed for."""
     covariances = {n for n in structure.variables if "LKJ" in structure.factors[n].distribution}
@@ -185,6 +193,8 @@ def _require_few_modes(links: Links, structure: Factorization, parameters: list[
             is_scalar_op(other, scalars.Erfcx) for other in parameters
         )
         folds = is_scalar_op(variable, _FOLDING) and is_signed(inputs[0])
+        # Bambi's links test whether a probability has been rounded to 0 or 1.
+        stable |= is_scalar_op(variable, scalars.EQ) and _is_rounding_test(links, inputs)
         if not stable and (folds or is_scalar_op(variable, _OSCILLATING)):
             names = ", ".join(map(repr, sorted(links.unknowns(variable))))
             raise NotConjugateError(
