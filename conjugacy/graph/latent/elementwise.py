@@ -83,6 +83,7 @@ _RULES: dict[type, Callable[..., Formula | None]] = {
     scalars.Sigmoid: f.sigmoid,
     scalars.Softplus: lambda x: node("softplus", x),
     scalars.Tanh: lambda x: f.subtract(f.multiply(2, f.sigmoid(f.multiply(2, x))), 1),
+    scalars.Cosh: lambda x: f.multiply(0.5, f.exp(f.log_sum_exp(x, f.negative(x)))),
     scalars.Erf: lambda x: f.subtract(1, node("erfc", x)),
     scalars.Erfc: lambda x: node("erfc", x),
     scalars.Erfcx: lambda x: node("erfcx", x),
@@ -259,13 +260,13 @@ class Reader:
         ]
         place = arrange(self.data, *places).ravel()[index]
         owner = starts.searchsorted(place, side="right") - 1
-        result = f.ZERO
-        for position in np.flatnonzero(np.bincount(owner)):
+        result, present = f.ZERO, np.flatnonzero(np.bincount(owner))
+        for position in present:
             own = owner == position
             found = self(
                 parts[position], np.where(own, place, place[own.argmax()]) - starts[position]
             )
-            result = found if result is f.ZERO else f.select(column(own), found, result)
+            result = found if position == present[0] else f.select(column(own), found, result)
         return result
 
     def condition(self, test: Variable, shape: tuple[int, ...], index: np.ndarray) -> Formula:

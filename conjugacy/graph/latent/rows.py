@@ -10,20 +10,24 @@ import pytensor.scalar as scalars
 import pytensor.tensor as pt
 from pymc.distributions import continuous
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import special
 from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic
+from pytensor.tensor.subtensor import Subtensor
 
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.latent.elementwise import Predictor, Reader
 from conjugacy.graph.links import Links
-from conjugacy.graph.model import is_scalar_op, unwrap
+from conjugacy.graph.model import RANDOM, ModelGraph, is_scalar_op, unwrap
 from conjugacy.numerics.formulas import algebra as f
 from conjugacy.numerics.formulas.nodes import Formula, Source, column, ordered, unknown
 
 MAX_SPLITS = 4  # times that the rows are divided by a known test, into up to 16 kinds
-UNREACHED = 1e9  # PyMC changes formula where a parameter is this large
+UNREACHED = 1e10  # the dispersion past which PyMC takes a NegativeBinomial for a Poisson
 
 # Priors with a location and a scale, by the number of shape parameters that come before those.
 LOCATION_SCALE: dict[type, int] = {
@@ -74,16 +78,16 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
     graph = links.graph
     value = graph.random_variable(name)
     rv = unwrap(value)
-    whole, standard = (
-        pm.logp(rv, value, warn_rvs=False),
-        None if name in graph.observed else _standardised(rv),
-    )
+    whole = _log_density(graph, rv, value)
+    standard = None if name in graph.observed else _standardised(rv)
     terms, roots = [whole], list(rv.owner.inputs)
     if standard is not None:
         terms, roots = [standard[0]], [standard[1]]
     elif type(rv.owner.op) is basic.CategoricalRV:
         terms = _categorical(whole, rv.owner.op.dist_params(rv.owner)[0])
     parameters, parts, constant = set(ancestors(roots, blockers=graph.inputs)), [], 0.0
+    if standard is None:  # η, -η and η / √2 are then one predictor
+        parameters = {each for each in parameters if not _is_copy(links, data, each)}
     for term in terms:
         reader = Reader(links, data, latent, parameters)
         if not (rows := prod(reader.shape(term))):
@@ -105,6 +109,45 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
     return RowDensity(whole, parts, constant)
 
 
+def _log_density(graph: ModelGraph, rv: Variable, value: Variable) -> Variable:
+    """PyMC's log density of `rv`, as a graph of the model's own variables."""
+    if not getattr(rv.owner.op, "inline_logprob", False):
+        return pm.logp(rv, value, warn_rvs=False)
+
+    # PyMC derives this density, as of a censored row, on a copy. So the parameters are hidden.
+    def random_inputs(variable: Variable) -> list[Variable]:
+        own = variable is rv or RANDOM in graph.dependencies(variable)
+        return variable.owner.inputs if own and variable.owner else []
+
+    hidden = {
+        each: each.type()
+        for each in walk([rv], random_inputs)
+        if each is not rv
+        and each.owner
+        and (marks := graph.dependencies(each))
+        and RANDOM not in marks
+    }
+    stand_in = value.type()
+    density = pm.logp(graph_replace(rv, hidden) if hidden else rv, stand_in, warn_rvs=False)
+    shown = {mask: each for each, mask in hidden.items()}
+    return graph_replace(density, shown | {stand_in: value}, strict=False)
+
+
+def _is_copy(links: Links, data: Binding, variable: Variable) -> bool:
+    """Whether it is a slice of one other array, or that array times a number."""
+    owner = variable.owner
+    if not owner or variable in links.graph.inputs or not links.unknowns(variable):
+        return False
+    known = [each for each in owner.inputs if not links.unknowns(each)]
+    if len(known) != len(owner.inputs) - 1:
+        return False
+    if is_scalar_op(variable, (scalars.Neg, scalars.Mul, scalars.TrueDiv)):
+        return all(data.value(each).size == 1 for each in known)
+    if is_scalar_op(variable, (scalars.Add, scalars.Sub)):
+        return not any(data.value(each).any() for each in known)
+    return isinstance(owner.op, Subtensor | DimShuffle)
+
+
 def _standardised(rv: Variable) -> tuple[Variable, Variable] | None:
     """A prior's log density through z = (x - location) / scale, and z.
 
@@ -124,7 +167,10 @@ def _standardised(rv: Variable) -> tuple[Variable, Variable] | None:
 
 def _categorical(whole: Variable, p: Variable) -> list[Variable]:
     """The density without its tests of every category's chance, where those are known to pass."""
-    p, unchecked = unwrap(p), whole.owner.inputs[0]
+    check = next(v for v in ancestors([whole]) if v.owner and isinstance(v.owner.op, CheckAndRaise))
+    p, unchecked = unwrap(p), check.owner.inputs[0]
+    if check is not whole:  # it is broadcast to the rows
+        unchecked = graph_replace(whole, {check: unchecked})
     if isinstance(p.owner and p.owner.op, special.Softmax):
         axes = np.atleast_1d(p.owner.op.axis if p.owner.op.axis is not None else range(p.ndim))
         return [unchecked if [axis % p.ndim for axis in axes] == [p.ndim - 1] else whole]
@@ -187,7 +233,7 @@ def _unguarded(formula: Formula) -> Formula:
         return formula
     test, if_true, otherwise = formula.arguments
     # The limit that PyMC takes there is left out. Mass so far out is looked for, and reported.
-    unreached = test.operation == "less" and (test.arguments[0].number or 0) >= UNREACHED
+    unreached = test.operation == "less" and test.arguments[0].number == UNREACHED
     if if_true.number == -np.inf or (unreached and not test.source & Source.LATENT):
         return f.add(f.select(test, -np.inf, 0), _unguarded(otherwise))
     if otherwise.number == -np.inf:

@@ -49,6 +49,12 @@ def combine(pairs: Iterable[tuple[float, Operand]]) -> Formula:
             return part
         if offset and (rule := _COMPLEMENTS.get((part.operation, round(offset / weight, 14)))):
             return combine([(weight, rule(part.arguments[0]))])
+    operations = [part.operation for part in terms]
+    if operations == ["sigmoid", "sigmoid"] and not offset and not sum(terms.values()):
+        # σ(a) - σ(b) = σ(a) σ(-b) (1 - exp(b - a)), which does not cancel where both are near 1.
+        lower, upper = sorted(terms, key=terms.__getitem__)
+        a, b = upper.arguments[0], lower.arguments[0]
+        return multiply(-terms[upper], upper, sigmoid(negative(b)), node("expm1", subtract(b, a)))
     return node("sum", *terms, detail=(offset, *terms.values()))
 
 
@@ -119,13 +125,27 @@ def multiply(*operands: Operand) -> Formula:
 
 def power(base: Formula, exponent: Operand) -> Formula:
     if (number := _lift(exponent).number) is None:
-        return exp(multiply(exponent, log(base)))
+        return _varying_power(base, _lift(exponent))
     weight, powers = _factors(base)
     if number % 1 and powers and (weight < 0 or any(part.low < 0 for part in powers)):
         return node("product", base, detail=(number,))
     with np.errstate(all="ignore"):
         weight = float(np.float64(weight) ** number)
     return _product(weight, {part: number * own for part, own in powers.items()})
+
+
+def _varying_power(base: Formula, exponent: Formula) -> Formula:
+    """Logarithms do not give 0⁰ = 1, nor the whole powers of a negative number."""
+    never_whole = {"column", "select", "less", "at_most", "equal"}.isdisjoint(
+        each.operation for each in ordered([exponent])
+    )
+    if (
+        base.low > 0
+        or (base.low == 0 and exponent.low > 0)
+        or (never_whole and base.number is None)
+    ):
+        return exp(multiply(exponent, log(base)))
+    return node("call", base, exponent, detail=np.power)
 
 
 def divide(left: Operand, right: Formula) -> Formula:
@@ -143,9 +163,11 @@ def sigmoid(x: Formula) -> Formula:
 def log(x: Formula) -> Formula:
     weight, powers = _factors(x)
     signed = [base for base in powers if base.low < 0]
-    if powers and weight > 0 and (not signed or [powers[base] for base in signed] == [1]):
-        return combine([(1.0, _log(weight)), *((e, _log_of(base)) for base, e in powers.items())])
-    return node("log", x)
+    if [powers[base] for base in signed] == [1] and weight < 0:
+        weight, powers = -weight, {negative(b) if b in signed else b: e for b, e in powers.items()}
+    elif not (powers and weight > 0 and [powers[base] for base in signed] in ([], [1])):
+        return node("log", x)
+    return combine([(1.0, _log(weight)), *((e, _log_of(base)) for base, e in powers.items())])
 
 
 def _log_of(x: Formula) -> Formula:

@@ -108,7 +108,7 @@ def constant(value: float) -> Formula:
 def column(values: np.ndarray) -> Formula:
     """A known number for each row."""
     low, high = float(values.min()), float(values.max())
-    if low == high:
+    if low == high or (low != low and np.isnan(values).all()):
         return constant(low)
     low, high = (low, high) if low == low else (-np.inf, np.inf)
     return Formula("column", (), np.asarray(values, float), low, high, Source.DATA)

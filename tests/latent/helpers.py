@@ -1,0 +1,31 @@
+"""Reach the latent route, and its compiled density, whatever the other routes would cost."""
+
+import numpy as np
+
+from conjugacy.graph.binding import Binding
+from conjugacy.graph.model import ModelGraph
+from conjugacy.latent.target import Target
+from conjugacy.numerics.lanes import LANES
+from conjugacy.routes.latent.route import LatentRoute
+from conjugacy.routes.problem import Problem
+
+
+def proposed(model):
+    return LatentRoute.propose(Problem.of(Binding(ModelGraph(model))))
+
+
+def target_of(model):
+    route = proposed(model)
+    assert isinstance(route, LatentRoute), route
+    return Target(route.structure, route.problem.data, {})
+
+
+def compiled_density(target, vectors, coordinates):
+    """The log density (LANES,) without Jacobians, and the variables' values with lanes last."""
+    assert len(vectors) == coordinates.shape[1] == LANES
+    with np.errstate(all="ignore"):
+        given = target.given(vectors)
+        density = given.log_density + target.log_rows(coordinates, given)
+    density = np.where(np.isnan(density), -np.inf, density - target.features.log_volume)
+    density -= target.remainder.log_jacobian(target.remainder.points(vectors))
+    return density, target.variables(vectors, target.features.basis @ coordinates)
