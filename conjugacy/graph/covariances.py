@@ -8,7 +8,7 @@ import pytensor.scalar as scalars
 from pytensor.assumptions.specify import SpecifyAssumptions
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.linalg import MatrixInverse
+from pytensor.tensor.linalg import MatrixInverse, SolveTriangular
 from pytensor.tensor.math import Dot
 
 from conjugacy.algebra.expressions import Atom, Expression, Known, call, move
@@ -93,6 +93,29 @@ def split_covariance(links: Links, variable: Variable) -> SplitCovariance:
         inner = split_covariance(links, product[1])
         return replace(inner, scale=product[0] * inner.scale)
     return SplitCovariance(_whole(links, variable))
+
+
+def is_conditional_covariance(variable: Variable) -> bool:
+    """Whether it is what `gp.conditional` makes: K - AᵀA with A = L⁻¹K*, plus noise or jitter.
+
+    That is positive definite for any valid kernel. Nothing rests on the kernel being valid, since
+    a draw from a matrix that is not raises an error, and draws that all succeed are exact.
+    """
+    variable = unwrap(variable)
+    if is_scalar_op(variable, scalars.Add) or isinstance(core_op(variable), DimShuffle):
+        return any(map(is_conditional_covariance, variable.owner.inputs))
+    if not is_scalar_op(variable, scalars.Sub):
+        return False
+    explained = variable.owner.inputs[1]
+    return isinstance(core_op(explained), Dot) and isinstance(
+        core_op(explained.owner.inputs[1]), SolveTriangular
+    )
+
+
+def core_op(variable: Variable) -> object:
+    """The operation that made a variable, without any batching around it. None for an input."""
+    op = variable.owner and variable.owner.op
+    return getattr(op, "core_op", op)
 
 
 def _square_of_cholesky(root: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from pytensor.tensor.random import basic
 from pytensor.tensor.random.op import RandomVariable
 
 from conjugacy.algebra.steps import Domain
-from conjugacy.graph.covariances import split_covariance
+from conjugacy.graph.covariances import is_conditional_covariance, split_covariance
 from conjugacy.graph.links import Links
 from conjugacy.graph.model import unwrap
 from conjugacy.graph.ops.families import ConjugatePriorRV, ExponentialFamilyRV, InverseWishartRV
@@ -87,7 +87,8 @@ def _parameters_stay_in_range(links: Links, rv: Tensor) -> bool:
     if not any(map(links.unknowns, parameters)):
         return True
     if kind is basic.MvNormalRV:
-        return _stays_positive_definite(links, parameters[1])
+        cov = parameters[1]
+        return is_conditional_covariance(cov) or _stays_positive_definite(links, cov)
     if kind is basic.UniformRV:
         lower, upper = map(links, parameters)
         return getattr(lower, "literal", None) == 0 and upper.domain <= SCALE

@@ -21,8 +21,10 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.interpreter import scalar_function
 from conjugacy.graph.model import is_scalar_op, unwrap
+from conjugacy.numerics import matrices
 from conjugacy.numerics.grouping import distinct_rows
 from conjugacy.numerics.resources import require_memory
+from conjugacy.numerics.ridge import EPSILON, diagonal
 
 MAX_UNROLLED = 8  # input dimensions; with more, a matrix product is quicker than their sum
 
@@ -255,3 +257,16 @@ class Kernel:
         entries = np.empty((span.stop - span.start, on.size + below.size))
         entries[:, : on.size], entries[:, on.size :] = on(evaluate), below(evaluate)
         return entries.take(self._source, axis=1, mode="clip")
+
+    def root(self, points: Points, span: slice) -> np.ndarray:
+        """The lower Cholesky factors, for a process that is not observed.
+
+        A smooth kernel with little jitter may fail by rounding alone. The posterior's mass goes on
+        there, so its diagonal is raised by about that rounding error.
+        """
+        covariance = self(points, span)
+        factor = matrices.cholesky(covariance)
+        if (failed := np.isnan(factor[:, 0, 0])).any():
+            diagonal(covariance)[:] *= 1 + 16 * EPSILON * self.size
+            factor[failed] = matrices.cholesky(covariance[failed])
+        return factor

@@ -84,7 +84,8 @@ class Surrogate:
         self.share = np.where(ends[0] == ends[1], 1, 0.5)  # the rest is in the upper triangle
         self.pairs = left, right  # the two features of each term
         multipliers = features.multiplier[left], features.multiplier[right]
-        self.pattern = Pattern(np.maximum(*ends), np.minimum(*ends), *multipliers, size)
+        self.terms = np.maximum(*ends), np.minimum(*ends), *multipliers
+        self.pattern = Pattern(*self.terms, size)
         unit_sites = np.zeros((2, 2, len(residuals.dense)))
         unit_sites[0, 0] = 1
         self._gaussian = np.concatenate(list(self._kinds[0].values(unit_sites)))

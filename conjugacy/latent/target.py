@@ -1,8 +1,8 @@
 """The posterior density of the remainder and the latent block, for a bundle of walkers at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -15,10 +15,12 @@ from conjugacy.blocks.gaussian.least_squares import BlockSolution
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
 from conjugacy.blocks.interface import Terms
 from conjugacy.graph.binding import Binding
+from conjugacy.graph.latent.processes import with_latent_processes
 from conjugacy.graph.latent.structure import LatentStructure
 from conjugacy.graph.remainder import Remainder
 from conjugacy.latent import kernels
 from conjugacy.latent.design import Design, Features, expand_predictors, lay_out
+from conjugacy.latent.processes import LatentProcesses, Roots
 from conjugacy.latent.rows import Rows, unknowns_of
 from conjugacy.latent.surrogate import Surrogate
 from conjugacy.model.plan import PlannedBlock
@@ -58,11 +60,13 @@ class Given:
     """What the remainder contributes at each of several points.
 
     `log_density` (count,) has every term that the block does not enter, and `multipliers` are
-    (multipliers, count).
+    (multipliers, count). With Gaussian processes, the remainder's vectors follow the multipliers,
+    and `roots` keeps the covariances' Cholesky factors once they have been needed.
     """
 
     log_density: np.ndarray
     multipliers: np.ndarray
+    roots: Roots = field(default_factory=dict)
 
     def __getitem__(self, points: slice | np.ndarray) -> "Given":
         return Given(self.log_density[points].copy(), self.multipliers[:, points].copy(order="C"))
@@ -74,6 +78,7 @@ class Target:
     def __init__(
         self, structure: LatentStructure, data: Binding, statistics: Mapping[str, FactorStatistics]
     ) -> None:
+        structure, processes = with_latent_processes(structure, data, statistics)
         self.structure, self.data = structure, data
         self.collapsed = Collapsed(
             structure.rest, structure.plan, data, statistics, (ConjugateBlock, _Held)
@@ -96,6 +101,12 @@ class Target:
         self._adopt(features, residuals, [kind.merged(len(features.column)) for kind in kinds])
         self.constant = sum(density.constant for density in structure.rows.values())
         self.values, self.conditioned = np.empty(0), False
+        self.processes = None
+        if processes:  # their coordinates must not be mixed with others by `condition`
+            self.processes = LatentProcesses(
+                processes, self.columns, self.surrogate, self.remainder
+            )
+            self.conditioned = True
         self.walls: np.ndarray | None = None  # (2, d); past them the density is rounding noise
 
     def _adopt(self, features: Features, residuals: Design, kinds: list[Rows]) -> None:
@@ -134,6 +145,7 @@ class Target:
     def work(self) -> float:
         """Roughly the arithmetic operations of one point's density and gradient."""
         solves = 6 * len(self.surrogate.pattern.fill.rows) + 40 * self.size
+        solves += self.processes.work if self.processes else 0
         return sum(kind.work for kind in self.kinds) + solves
 
     def multipliers(self, points: Points, count: int) -> np.ndarray:
@@ -148,9 +160,19 @@ class Target:
         if self.walls is not None:
             density[((vectors < self.walls[0]) | (vectors > self.walls[1])).any(1)] = -np.inf
         multipliers = self.multipliers(points, count)
+        multipliers = np.vstack([multipliers, vectors.T]) if self.processes else multipliers
         return Given(density + self.constant + self.features.log_volume, multipliers)
 
+    def _roots(self, given: Given) -> Roots:
+        if self.processes and not given.roots:
+            vectors = given.multipliers[-self.remainder.dimension :].T
+            given.roots.update(self.processes.roots(vectors))
+        return given.roots
+
     def factorise(self, given: Given, keep: bool = True) -> Factors:
+        if self.processes:
+            dense = self.processes.factorise(self.values, given.multipliers, self._roots(given))
+            return cast(Factors, dense)
         return self.surrogate.pattern.factorise(self.values, given.multipliers, keep)
 
     def log_surrogate(self, vectors: np.ndarray) -> np.ndarray:
@@ -160,6 +182,8 @@ class Target:
         return np.where(factors.cancellation < 1e14, density, -np.inf)
 
     def _expand(self, coordinates: np.ndarray, given: Given) -> np.ndarray:
+        if self.processes:
+            coordinates = self.processes.seen(coordinates, self._roots(given))
         return kernels.expand(
             coordinates, given.multipliers, self.features.column, self.features.multiplier
         )
@@ -169,7 +193,7 @@ class Target:
         values, total = self._expand(coordinates, given), np.zeros(LANES)
         for kind in [self.gaussian] * gaussian + self.kinds:
             kind.add_to(values, total, None)
-        return total
+        return total + (self.processes.log_prior(coordinates) if self.processes and gaussian else 0)
 
     def gradient(
         self, coordinates: np.ndarray, given: Given, total: np.ndarray | None = None
@@ -179,9 +203,14 @@ class Target:
         slopes = kernels.zeros(len(values))
         for kind in (self.gaussian, *self.kinds):
             kind.add_to(values, total, slopes)
-        return kernels.contract(
+        gradient = kernels.contract(
             slopes, given.multipliers, features.column, features.multiplier, self.size
         )
+        if self.processes is None:
+            return gradient
+        if total is not None:
+            total += self.processes.log_prior(coordinates)
+        return self.processes.gradient(coordinates, self._roots(given), gradient)
 
     def moments(self, coordinates: np.ndarray, given: Given) -> list[np.ndarray]:
         """For each kind of rows, the means over these lanes from which its sites are made."""
@@ -199,7 +228,8 @@ class Target:
 
     def variables(self, vectors: np.ndarray, elements: np.ndarray) -> dict[str, np.ndarray]:
         """The values of the remainder's and the block's variables, with points last."""
-        return {**self.remainder.points(vectors).values, **self.columns.unpack(elements)}
+        values = {**self.remainder.points(vectors).values, **self.columns.unpack(elements)}
+        return self.processes.restore(vectors, values) if self.processes else values
 
 
 def heights(given: Given, factors: Factors, log_rows: np.ndarray) -> np.ndarray:

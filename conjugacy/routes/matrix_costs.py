@@ -34,7 +34,7 @@ def matrix_seconds(
     """For Gaussian processes, and for regressions whose columns have scales of their own."""
     gaussian, seconds = set(plan.gaussian), 0.0
     for name, process in processes.items():
-        latent = 2 * process.index.size**3 if name in gaussian else 0
+        latent = 2 * process.index.size**3 if name in data.graph.free else 0
         seconds += FACTOR_COST * (process.size**3 + latent) + ENTRY_COST * process.size**2
     factors = [factor for name, factor in structure.factors.items() if name not in processes]
     for product in {p for f in factors for q in f.quadratics for p in _products(q.residual)}:

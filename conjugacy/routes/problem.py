@@ -157,12 +157,23 @@ class Problem:
     @cached_property
     def processes(self) -> dict[str, Process]:
         """The Gaussian processes that the marginal density holds in a dense block."""
-        return find_processes(self.structure, self.plan, self.data, self.statistics)
+        return self._processes_among(set(self.plan.gaussian))
 
-    @property
+    def _processes_among(self, gaussian: set[str]) -> dict[str, Process]:
+        plan = self.plan
+        if plan.closed_form or self.statistics:
+            return {}
+        factors = {n: f for n, f in self.structure.factors.items() if n not in plan.forward}
+        return find_processes(factors, gaussian, plan.remainder, self.data)
+
+    @cached_property
     def matrix_seconds(self) -> float:
         """The estimated time that dense matrices take at one point of the remainder."""
-        return matrix_seconds(self.structure, self.plan, self.data, self.processes)
+        variables = self.structure.variables
+        latent = {name for name in self.plan.remainder if variables[name].support == Space.REAL}
+        gaussian = latent.union(self.plan.gaussian)
+        processes = self._processes_among(gaussian) if latent else self.processes
+        return matrix_seconds(self.structure, self.plan, self.data, processes)
 
     def dimension(self, names: Collection[str]) -> int:
         """The number of unconstrained coordinates that these variables have."""

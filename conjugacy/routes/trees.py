@@ -15,6 +15,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.dimensions import storable
+from conjugacy.graph.processes import conditional_covariances
 from conjugacy.numerics.resources import require_memory, thread_map
 
 CHUNK_VALUES = 400_000
@@ -170,7 +171,8 @@ def collect(
     out = {n: np.empty((*shape, *shapes[n]), v.type.dtype) for n, v in stored.items()}
     held = sum(prod(data.shape(name)) for name in data.graph.free) + sum(map(prod, shapes.values()))
     trial = Points(data, data.probe.values)
-    for variable in stored.values():  # a Gaussian process makes a dozen matrices on the way
+    # A Gaussian process makes a dozen matrices on the way.
+    for variable in [*stored.values(), *conditional_covariances(data.graph)]:
         data.evaluate(variable, trial)
     held = max(held, sum(value.size for value in trial.memo.values()) // 4)
     step = max(-(-8 // chains), CHUNK_VALUES // max(held * chains, 1))

@@ -129,14 +129,10 @@ class DenseBlock:
 
     def _factor(self, name: str, points: Points, span: slice) -> tuple[np.ndarray, np.ndarray]:
         """A process's Cholesky factors, and how many times over they magnify rounding errors."""
+        if name in self.columns.shapes:
+            return self._kernels[name].root(points, span), np.zeros(span.stop - span.start)
         covariance = self._kernels[name](points, span)
         factor, sizes = matrices.cholesky(covariance), diagonal(covariance)
-        if name in self.columns.shapes:
-            # A smooth kernel with little jitter may fail by rounding alone. Its mass goes on there.
-            if (failed := np.isnan(factor[:, 0, 0])).any():
-                sizes *= 1 + 16 * EPSILON * sizes.shape[1]
-                factor[failed] = matrices.cholesky(covariance[failed])
-            return factor, np.zeros(len(factor))
         return factor, (sizes / diagonal(factor) ** 2).sum(1)
 
     def _given(
