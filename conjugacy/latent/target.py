@@ -145,8 +145,8 @@ class Target:
     def work(self) -> float:
         """Roughly the arithmetic operations of one point's density and gradient."""
         solves = 6 * len(self.surrogate.pattern.fill.rows) + 40 * self.size
-        solves += self.processes.work if self.processes else 0
-        return sum(kind.work for kind in self.kinds) + solves
+        dense = self.processes.work if self.processes else 0.0
+        return sum(kind.work for kind in self.kinds) + solves + dense
 
     def multipliers(self, points: Points, count: int) -> np.ndarray:
         """What the walkers keep of the remainder's values, (multipliers, count)."""

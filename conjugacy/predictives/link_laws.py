@@ -11,6 +11,7 @@ from scipy import sparse
 from conjugacy import families
 from conjugacy.algebra import steps
 from conjugacy.algebra.expressions import Atom, Data, Expression, Layout
+from conjugacy.algebra.forms import Form
 from conjugacy.algebra.sums import SummingLayout
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.blocks.gaussian.scaled import Spread
@@ -28,6 +29,8 @@ from conjugacy.families.laws.gathered import elements, patchwork
 from conjugacy.families.laws.mixing import as_rate, gamma_parameters
 
 type Shape = tuple[int, ...]
+
+BLOCK_TERMS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,13 @@ def by_groups(shape: Shape, groups: Iterator[tuple[np.ndarray, Law]]) -> Law:
     return patchwork(laws, np.argsort(np.concatenate(rows)).reshape(shape)[()])
 
 
+def _as_terms(form: Form, new_ids: np.ndarray) -> Terms:
+    coefficient, ids = form.dense()
+    if ids.shape[2] > 1 and (np.count_nonzero(ids, axis=2) > 1)[coefficient != 0].any():
+        raise NotConjugateError("it depends on a product of unknowns")
+    return Terms(form.shape, coefficient, new_ids[ids.max(2, initial=0)])
+
+
 class LinkLaws:
     """Finds the posterior law of an expression of the free variables, where it has a named one.
 
@@ -138,6 +148,20 @@ class LinkLaws:
         return Layout(atoms, data)
 
     def terms(self, expression: Expression, data: Data) -> Terms:
+        return _as_terms(*self._form(expression, data))
+
+    def terms_in_blocks(
+        self, expression: Expression, data: Data, shape: Shape, run: int
+    ) -> Iterator[Terms]:
+        """The terms broadcast to `shape`, in blocks (rows, run) that take little memory."""
+        form, new_ids = self._form(expression, data)
+        index = np.broadcast_to(positions(form.shape), shape).reshape(-1, run)
+        step = -(-BLOCK_TERMS // max(run * sum(term.width for term in form.terms), 1))
+        for start in range(0, max(len(index), 1), step):
+            yield _as_terms(form.take(index[start : start + step]), new_ids)
+
+    def _form(self, expression: Expression, data: Data) -> tuple[Form, np.ndarray]:
+        """The expression's form, and the table's id for each of the form's own."""
         atoms = list(dict.fromkeys(atom for m in expression.monomials for atom in m))
         layout = self._layout(atoms, expression, data)
         for atom, size in zip(atoms, layout.sizes, strict=True):
@@ -148,11 +172,7 @@ class LinkLaws:
                 )
         new_ids = self.table.ids_of([*atoms, *layout.sums])
         with np.errstate(all="ignore"):
-            form = layout(expression)
-            coefficient, ids = form.dense()
-        if ids.shape[2] > 1 and (np.count_nonzero(ids, axis=2) > 1)[coefficient != 0].any():
-            raise NotConjugateError("it depends on a product of unknowns")
-        return Terms(form.shape, coefficient, new_ids[ids.max(2, initial=0)])
+            return layout(expression), new_ids
 
     def by_atom(self, ids: np.ndarray) -> Iterator[tuple[Atom | None, np.ndarray, np.ndarray]]:
         """Each atom among flat ids (None for the number 1), where it is, and its elements."""

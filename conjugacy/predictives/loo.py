@@ -24,6 +24,8 @@ from conjugacy.predictives.ratios import CANCELLED, Messages, touched
 
 type Shape = tuple[int, ...]
 
+ROWS_AT_ONCE = 1 << 16
+
 
 def unit_shape(factor: Factor, data: Binding) -> Shape:
     """The shape of PyMC's pointwise log-likelihood, in which a random walk is one element."""
@@ -38,26 +40,29 @@ class _Squares:
 
     def __init__(self, links: LinkLaws, piece: Piece, data: Binding, shape: Shape) -> None:
         assert piece.quadratic is not None
-        quadratic, self.count = piece.quadratic, prod(shape)
-        terms = links.terms(quadratic.residual, data)
-        self.d = d = terms.shape[-1] if quadratic.vector else 1
-        mean, design = links.affine(terms.broadcast_to((*shape, d) if quadratic.vector else shape))
+        quadratic = piece.quadratic
+        self.d = d = quadratic.residual.shape(data)[-1] if quadratic.vector else 1
+        self.matrix, means, units = quadratic.precision is not None, [], []
+        full = (*shape, d) if quadratic.vector else shape
+        for terms in links.terms_in_blocks(quadratic.residual, data, full, d):
+            mean, design = links.affine(terms)
+            means.append(mean.reshape(-1, d))
+            # With an unknown matrix, every component has the same leverage.
+            units.append(links.covariances(*(design[::d], 1) if self.matrix else (design, d)))
         weight = links.terms(quadratic.weight, data).broadcast_to(shape)
         slope, ids = weight.single()
         self.weight, self.ids = slope + weight.constant, ids[:, None]
-        self.residual, self.matrix = mean.reshape(-1, d), quadratic.precision is not None
+        self.residual = np.concatenate(means)
         if quadratic.precision is not None:
             index = np.broadcast_to(quadratic.precision.index(data), shape).reshape(-1, 1)
             start = links.table.span(quadratic.precision.matrices).start
             self.ids = start + index * d**2 + np.arange(d**2)
-        # With an unknown matrix, every component has the same leverage.
-        unit = links.covariances(design[::d], 1) if self.matrix else links.covariances(design, d)
-        self.leverage = unit * self.weight[:, None, None]
+        self.leverage = np.concatenate(units) * self.weight[:, None, None]
 
-    def messages(self, sign: int) -> tuple[Messages, np.ndarray]:
+    def messages(self, sign: int, rows: np.ndarray) -> tuple[Messages, np.ndarray]:
         """Each row's message if counted again (+1) or left out (-1), and which are too rounded."""
-        r, size = self.residual, self.leverage.shape[-1]
-        kept = np.eye(size) + sign * self.leverage
+        r, size = self.residual[rows], self.leverage.shape[-1]
+        kept = np.eye(size) + sign * self.leverage[rows]
         if size == 1:
             lost = ~(kept[:, 0, 0] > CANCELLED)
             kept[lost] = 1
@@ -67,11 +72,11 @@ class _Squares:
             kept[lost] = np.eye(size)
             scaled, volume = np.matvec(matrices.inverse(kept), r), np.linalg.slogdet(kept)[1]
         products = r[:, :, None] * scaled[:, None, :] if self.matrix else np.vecdot(r, scaled)
-        values = -0.5 * self.weight[:, None] * products.reshape(self.ids.shape)
+        values = -0.5 * self.weight[rows, None] * products.reshape(self.ids[rows].shape)
         terms = Terms(
-            (self.count,),
+            rows.shape,
             np.column_stack([values, -0.5 * sign * volume]),
-            np.column_stack([self.ids, np.zeros(self.count, int)]),
+            np.column_stack([self.ids[rows], np.zeros(len(rows), int)]),
         )
         return Messages.of(terms), lost
 
@@ -97,38 +102,59 @@ class Folds:
     def _from_one_fit(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
         assert piece.linear is not None
         links, sized = self.links, list(zip(self.batches, self.shapes, strict=True))
-        parts = [Messages.of(links.terms(piece.linear, d).broadcast_to(s)) for d, s in sized]
-        linear = Messages.total(parts, stacked=True)
+        linear = [links.terms(piece.linear, data).broadcast_to(shape) for data, shape in sized]
         squares = [_Squares(links, piece, *each) for each in sized] if piece.quadratic else []
         floors = None
         if piece.floor is not None:
             floors = Messages.total([self._floors(piece, *each) for each in sized], stacked=True)
-
-        def messages(sign: int) -> tuple[Messages, np.ndarray]:
-            if not squares:
-                return linear, np.zeros(linear.count, bool)
-            sent, lost = zip(*(part.messages(sign) for part in squares), strict=True)
-            return Messages.total([linear, Messages.total(sent, True)]), np.concatenate(lost)
-
-        again, _ = messages(1)
-        changes = [each.change(each.added()) for each in touched(links, again, floors)]
-        within = sum(changes, again.constant)
-        away, lost = messages(-1)
-        without = away.constant
+        # Subtracting a row needs no other row, so those can go a few at a time, in little memory.
         coupled = bool(self.factor.unknowns & set(self.collapsed.plan.gaussian))
-        others = None if coupled else self._with(self._nothing())
-        for each in touched(links, away, floors):
+        groups = [[(batch, np.arange(len(terms.ids))) for batch, terms in enumerate(linear)]]
+        if coupled:
+            groups = [
+                [(batch, part)]
+                for batch, rows in groups[0]
+                for part in np.array_split(rows, 1 + len(rows) // ROWS_AT_ONCE)
+            ]
+        others, found = None if coupled else self._with(self._nothing()), []
+        for group in groups:
+            own = [Messages.of(linear[batch].take(rows)) for batch, rows in group]
+            sent = [[squares[b].messages(s, rows) for b, rows in group if squares] for s in (1, -1)]
+            found.append(self._changes(Messages.total(own, stacked=True), sent, floors, others))
+        without, within, lost = map(np.concatenate, zip(*found, strict=True))
+        for row in np.flatnonzero(lost | (coupled & ~np.isfinite(without))).tolist():
+            without[row] = self._refit(row, -1)
+            if without[row] == -np.inf:
+                break
+        return without, within
+
+    def _changes(
+        self,
+        linear: Messages,
+        squares: Sequence[Sequence[tuple[Messages, np.ndarray]]],
+        floors: Messages | None,
+        others: Collapsed | None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some rows' densities without them and with them, and which have lost their digits.
+
+        `squares` has their quadratic messages when counted again, and then when left out. `others`
+        is the model with none of the rows, or None if each row is to be subtracted.
+        """
+        again, away = (
+            Messages.total([linear, Messages.total([m for m, _ in sent], True)]) if sent else linear
+            for sent in squares
+        )
+        lost = np.concatenate([mask for _, mask in squares[1]] or [np.zeros(linear.count, bool)])
+        changes = [each.change(each.added()) for each in touched(self.links, again, floors)]
+        within, without = sum(changes, again.constant), away.constant
+        for each in touched(self.links, away, floors):
             if others is None:
                 coefficients, cancelled = each.subtracted()
                 lost[cancelled] = True
             else:
                 coefficients = each.excluded(others.blocks[each.block.name], others.table)
             without = without - each.change(coefficients)
-        for row in np.flatnonzero(lost | (coupled & ~np.isfinite(without))).tolist():
-            without[row] = self._refit(row, -1)
-            if without[row] == -np.inf:
-                break
-        return without, within
+        return without, within, lost
 
     def _floors(self, piece: Piece, data: Binding, shape: Shape) -> Messages:
         assert piece.floor is not None

@@ -146,3 +146,16 @@ def test_a_wide_closed_form_matches_the_sparse_solution(shift, monkeypatch):
     np.testing.assert_allclose(wide.loo().elpd_i, plain.loo().elpd_i, atol=1e-5)
     fit = wide.sample(2000, chains=1, random_seed=0)["posterior"]["fit"].values[0]
     assert stats.kstest(plain["fit"].cdf(fit)[:, 3], "uniform").pvalue > 1e-4
+
+
+def test_leave_one_out_is_the_same_in_blocks_of_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        sigma = pm.InverseGamma("variance", 3, 2) ** 0.5
+        mean = rng.normal(size=(50, 4)) @ pm.Normal("beta", 1, sigma, shape=4)
+        pm.Normal("y", mean, sigma, observed=rng.normal(size=50))
+    whole = cj.posterior(model).loo()
+    monkeypatch.setattr("conjugacy.predictives.loo.ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("conjugacy.predictives.link_laws.BLOCK_TERMS", 60)
+    monkeypatch.setattr("conjugacy.blocks.gaussian.least_squares.DENSE", 10)
+    np.testing.assert_allclose(cj.posterior(model).loo().elpd_i, whole.elpd_i)

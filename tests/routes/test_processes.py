@@ -3,16 +3,17 @@
 import arviz as az
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from scipy import special, stats
 
 import conjugacy as cj
 from conjugacy.blocks.gaussian.priors import Correlated
 from conjugacy.graph.binding import Binding
+from conjugacy.graph.kernels import Kernel
 from conjugacy.graph.latent.structure import find_latent
 from conjugacy.graph.model import ModelGraph
 from conjugacy.latent.laplace import find_summit
-from conjugacy.latent.processes import LatentProcesses
 from conjugacy.latent.target import Target
 from conjugacy.numerics.lanes import LANES
 from conjugacy.routes.problem import Problem
@@ -92,7 +93,8 @@ def test_pymc_predicts_from_our_draws(kind):
     with model:
         if kind == "marginal":
             length = idata["posterior"]["length"].values[0, 0]
-            mean, _ = process.predict(NEW, point={"length": length}, diag=True)
+            with pytensor.config.change_flags(mode="FAST_COMPILE"):
+                mean, _ = process.predict(NEW, point={"length": length}, diag=True)
             np.testing.assert_allclose(mean, given_length(length)[1])
         process.conditional("new", NEW)
         options = {
@@ -211,7 +213,9 @@ def test_the_dense_surrogate_agrees_closely(seed, monkeypatch):
     assert dense_against_sparse(monkeypatch, 15_000, seed) < 4.5
 
 
-def test_a_wrong_latent_prior_is_caught(monkeypatch):
-    honest = LatentProcesses.log_prior
-    monkeypatch.setattr(LatentProcesses, "log_prior", lambda *arguments: 0.8 * honest(*arguments))
+def test_a_wrong_latent_covariance_is_caught(monkeypatch):
+    honest = Kernel.root
+    monkeypatch.setattr(Kernel, "root", lambda *arguments: 1.3 * honest(*arguments))
+    # The route's own comparison with PyMC's density would refuse it first.
+    monkeypatch.setattr("conjugacy.routes.latent.run._agrees_with_pymc", lambda *_: True)
     assert dense_against_sparse(monkeypatch) > 4.5

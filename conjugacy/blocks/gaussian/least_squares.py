@@ -6,9 +6,11 @@ again from the rows, until every pivot is large.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_triangular
 from scipy.sparse.linalg import SuperLU, splu, spsolve_triangular
 
 from conjugacy.blocks.gaussian.rows import BlockColumns, ResidualRows
@@ -19,12 +21,13 @@ from conjugacy.numerics.resources import require_memory
 SMALL_PIVOT = 1e-6  # of a column of unit length
 SHIFT = 1e-12  # lets a nearly singular matrix be factorised, to find its bad directions
 LOST = 2e-14  # a residual this small, beside the columns that it came from, is rounding error
+DENSE = 0.2  # the share of nonzero entries from which BLAS is quicker
 PASSES = 6
 
 
 def gram(matrix: sparse.sparray) -> sparse.csc_array:
     """MᵀM."""
-    if matrix.nnz > 0.2 * matrix.shape[0] * matrix.shape[1]:
+    if matrix.nnz > DENSE * matrix.shape[0] * matrix.shape[1]:
         dense = matrix.toarray()
         return sparse.csc_array(dense.T @ dense)
     matrix = sparse.csr_array(matrix)
@@ -128,7 +131,16 @@ class BlockSolution:
 
     def variances(self, rows: sparse.sparray) -> np.ndarray:
         """The variance of a·x for each row a."""
+        size, count = self.basis.shape[1], rows.shape[0]
+        if self.factors.nnz > DENSE * size**2 and rows.nnz > DENSE * size * count:
+            return np.square(rows.toarray() @ self.basis @ self._dense_root).sum(1)
         return solve_norms(rows @ self.basis, self.factors.L, self.factors.U.diagonal())
+
+    @cached_property
+    def _dense_root(self) -> np.ndarray:
+        """The matrix L⁻ᵀD^-½, which times its transpose is the covariance of u."""
+        scale = np.diag(self.factors.U.diagonal() ** -0.5)
+        return solve_triangular(self.factors.L.toarray(), scale, trans="T", lower=True)
 
     def covariance(self, rows: sparse.sparray) -> np.ndarray:
         projected = (rows @ self.basis).toarray()
