@@ -14,7 +14,6 @@ from conjugacy.graph.discrete import Settings
 from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.remainder import Remainder
 from conjugacy.model.plan import Plan
-from conjugacy.numerics.heap import reuse_freed_arrays
 from conjugacy.numerics.resources import thread_map
 
 
@@ -42,7 +41,6 @@ class BatchedMarginal(Marginal):
         continuous = [name for name in plan.remainder if name not in self.lattice.bounds]
         self.remainder = _RemainderAtSetting(data, continuous, self.collapsed.leftover)
         self._batch = 8
-        reuse_freed_arrays()
         self._sum_over(settings)
 
     def _sum_over(self, settings: Settings) -> None:

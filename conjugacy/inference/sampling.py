@@ -19,6 +19,7 @@ from conjugacy.graph.dimensions import with_storable_dims
 from conjugacy.graph.model import pymc_model
 from conjugacy.inference import bambi
 from conjugacy.inference.inputs import bind
+from conjugacy.numerics.heap import reuse_freed_arrays
 from conjugacy.numerics.resources import available_cores, one_blas_thread
 from conjugacy.routes.choice import Decision, decide
 from conjugacy.routes.delivery import stored_for
@@ -131,6 +132,7 @@ def _sample(model: Any, data: Any, integrate: Any, **arguments: Any) -> xr.DataT
         arguments["compute_convergence_checks"],
         arguments,
     )
+    reuse_freed_arrays()
     inputs = bind(model, data)
     integrate = [integrate] if isinstance(integrate, str) else integrate
     decision = decide(inputs.data, inputs.statistics, integrate)

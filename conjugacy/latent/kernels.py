@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 from conjugacy.numerics.compiling import kernel
 from conjugacy.numerics.formulas.compiler import TILE
-from conjugacy.numerics.lanes import LANES, filled, load, store
+from conjugacy.numerics.lanes import LANES, filled, load, store, where_less
 
 
 @intrinsic
@@ -208,6 +208,6 @@ def kick_and_turn(
 @kernel()
 def adopt(ours: np.ndarray, theirs: np.ndarray, taken: np.ndarray) -> None:
     """Copy the lanes of `theirs` (n, LANES) in which `taken` (LANES,) holds."""
+    mask = load(taken.astype(np.float64).reshape(1, LANES), (0,))
     for i in range(len(ours)):
-        for lane in range(LANES):
-            ours[i, lane] = theirs[i, lane] if taken[lane] else ours[i, lane]
+        store(ours, (i,), where_less(0.0, mask, load(theirs, (i,)), load(ours, (i,))))

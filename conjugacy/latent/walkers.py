@@ -9,6 +9,7 @@ from conjugacy.latent import kernels
 from conjugacy.latent.target import Given, Target, heights
 from conjugacy.numerics.lane_cholesky import Factors
 from conjugacy.numerics.lanes import LANES
+from conjugacy.numerics.normals import standard_normal
 from conjugacy.sampler.bumps import Bumps
 from conjugacy.sampler.moves import Move, Path, Walkers
 
@@ -67,7 +68,7 @@ class Bundle:
             * rng.uniform(0.85, 1.15, LANES)
             * np.where(rng.random(LANES) < 0.04, 0.2, 1)
         )
-        u, velocity = self.u.copy(), rng.standard_normal(self.u.shape)
+        u, velocity = self.u.copy(), standard_normal(self.u.shape, rng)
         before = self.height - 0.5 * np.einsum("il,il->l", velocity, velocity)
         moves, pull = np.array([angle / 2, np.cos(angle), np.sin(angle)]), self.pull
         for _ in range(leaps - 1):

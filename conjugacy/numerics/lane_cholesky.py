@@ -3,90 +3,105 @@
 The points are the innermost axis, so every step is one vector instruction whatever the sparsity.
 """
 
-from collections.abc import Callable
+import operator
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from scipy import sparse
 
 from conjugacy.numerics.compiling import kernel
 from conjugacy.numerics.elimination import Fill
+from conjugacy.numerics.lanes import emit_intrinsic
 
 LANES = 8
 _LOWER, _UPPER, _TRANSPOSE = range(3)
+_NEXT = np.uint64(1)  # positions are unsigned, to skip the test for a negative index
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
-def _row(call: Any, position: int) -> Any:
-    """A pointer to the row of a C-ordered (n, LANES) argument that the next argument numbers."""
-    context, builder, signature, arguments = call
-    array = context.make_array(signature.args[position])(context, builder, arguments[position])
-    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [arguments[position + 1]])
+class _Row(types.Type):
+    """A row of an array (n, LANES), held in a register."""
+
+
+@register_model(_Row)
+class _RowModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_row = _Row("CholeskyRow")
+
+
+def _define_operator(instruction: str, function: Any) -> None:
+    type_callable(function)(lambda _: lambda a, b: _row if a == b == _row else None)
+    lower_builtin(function, _row, _row)(
+        lambda _, builder, __, values: getattr(builder, instruction)(*values, flags=("contract",))
+    )
+
+
+_define_operator("fadd", operator.add)
+_define_operator("fsub", operator.sub)
+_define_operator("fmul", operator.mul)
+_define_operator("fdiv", operator.truediv)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [values[1]])
 
 
 @intrinsic
-def _fused(
-    typing: Any, out: Any, i: Any, c: Any, j: Any, scale: Any, a: Any, k: Any, b: Any, m: Any
-) -> Any:
-    """out[i] = c[j] + scale × a[k] × b[m].
-
-    LLVM would not vectorise this by itself, since the arrays may overlap.
-    """
-
-    def generate(*call: Any) -> Any:
-        context, builder, _, arguments = call
-        factor = ir.Constant(_VECTOR, ir.Undefined)
-        for lane in range(LANES):
-            factor = builder.insert_element(factor, arguments[4], ir.IntType(32)(lane))
-        flags = ("contract",)
-        product = builder.fmul(factor, builder.load(_row(call, 7), align=8), flags=flags)
-        product = builder.fmul(product, builder.load(_row(call, 5), align=8), flags=flags)
-        total = builder.fadd(builder.load(_row(call, 2), align=8), product, flags=flags)
-        builder.store(total, _row(call, 0), align=8)
-        return context.get_dummy_value()
-
-    index = numba.int64
-    return numba.void(out, index, c, index, numba.float64, a, index, b, index), generate
+def _get(typing: Any, array: Any, i: Any) -> Any:
+    """array[i], of a C-ordered array (n, LANES)."""
+    return _row(array, types.int64), lambda *call: call[1].load(_address(*call), align=8)
 
 
 @intrinsic
-def _inverse_root(typing: Any, out: Any, i: Any, a: Any, k: Any) -> Any:
-    """out[i] = 1 / √a[k]."""
+def _put(typing: Any, array: Any, i: Any, value: Any) -> Any:
+    """array[i] = value."""
 
-    def generate(*call: Any) -> Any:
-        context, builder, _, _ = call
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        sqrt = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f64")
-        root = builder.call(sqrt, [builder.load(_row(call, 2), align=8)])
-        builder.store(builder.fdiv(_VECTOR([1.0] * LANES), root), _row(call, 0), align=8)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature, values), align=8)
         return context.get_dummy_value()
 
-    return numba.void(out, numba.int64, a, numba.int64), generate
+    return types.none(array, types.int64, _row), generate
 
 
 @intrinsic
-def _choose(typing: Any, out: Any, i: Any, a: Any, k: Any, mask: Any, m: Any) -> Any:
-    """out[i] = a[k], in the lanes where mask[m] is not zero."""
+def _filled(typing: Any, value: Any) -> Any:
+    """One number in every lane."""
 
-    def generate(*call: Any) -> Any:
-        context, builder, _, _ = call
-        old, new, chosen = (builder.load(_row(call, p), align=8) for p in (0, 2, 4))
-        chosen = builder.fcmp_ordered("!=", chosen, _VECTOR([0.0] * LANES))
-        builder.store(builder.select(chosen, new, old), _row(call, 0), align=8)
-        return context.get_dummy_value()
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.insert_element(_VECTOR(None), values[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
-    return numba.void(out, numba.int64, a, numba.int64, mask, numba.int64), generate
+    return _row(types.float64), generate
 
 
-def aligned(rows: int, allocate: Callable[[int], np.ndarray] = np.zeros) -> np.ndarray:
-    """An array (rows, LANES) whose rows do not straddle cache lines."""
-    buffer = allocate((rows + 1) * LANES)
-    start = -buffer.ctypes.data % 64 // 8
+@intrinsic
+def _sqrt(typing: Any, value: Any) -> Any:
+    return _row(_row), lambda *call: emit_intrinsic(call[1], "sqrt", call[3][0])
+
+
+@intrinsic
+def _where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes where `mask` is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("!=", values[0], _VECTOR(None)), *values[1:])
+
+    return _row(_row, _row, _row), generate
+
+
+@kernel()
+def aligned(rows: int) -> np.ndarray:
+    """An empty array (rows, LANES) whose rows do not straddle cache lines."""
+    buffer = np.empty((rows + 1) * LANES)
+    start = -np.int64(buffer.ctypes.data) % 64 // 8
     return buffer[start : start + rows * LANES].reshape(rows, LANES)
 
 
@@ -100,7 +115,6 @@ def _factorise(
     update_starts: np.ndarray,
     updates: np.ndarray,
     factors: np.ndarray,
-    work: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Factorise [[Q, h], [hᵀ, c]] for each block of points.
@@ -111,43 +125,41 @@ def _factorise(
     or for one at a time. `out` (blocks, 3, LANES) receives log det Q, c - hᵀQ⁻¹h, and the sum of
     the diagonals over the pivots.
     """
-    size = len(starts) - 2
-    zero, one, scale, volume, lost = size + 1, size + 2, size + 3, size + 4, size + 5  # spare rows
-    work[one] = 1.0
+    size, zero, one = len(starts) - 2, _filled(0.0), _filled(1.0)
+    work, held = aligned(size + 1), aligned(1)
     for block in range(len(multipliers)):
         m, result, factor = multipliers[block], out[block], factors[block % len(factors)]
-        work[volume], work[lost] = 1.0, 0.0
         for entry in range(len(factor)):
-            _fused(factor, entry, work, zero, 0.0, work, one, work, one)
+            _put(factor, entry, zero)
         for t in range(np.uint64(len(values))):
-            entry = terms[t, 0]
-            _fused(factor, entry, factor, entry, values[t], m, terms[t, 1], m, terms[t, 2])
-        for column in range(size + 1):
-            first, stop = starts[column], starts[column + 1]
+            product = _filled(values[t]) * _get(m, terms[t, 1]) * _get(m, terms[t, 2])
+            _put(factor, terms[t, 0], _get(factor, terms[t, 0]) + product)
+        volume, lost = one, zero
+        for column in range(np.uint64(size + 1)):
+            first, stop = starts[column], starts[column + _NEXT]
             for entry in range(first, stop):
-                _fused(work, rows[np.uint64(entry)], factor, entry, 0.0, work, one, work, one)
-            for update in range(update_starts[column], update_starts[column + 1]):
-                head = updates[update, 0]
-                for entry in range(head, updates[update, 1]):
-                    row = rows[np.uint64(entry)]  # unsigned, to skip the test for a negative index
-                    _fused(work, row, work, row, -1.0, factor, entry, factor, head)
+                _put(work, rows[entry], _get(factor, entry))
+            for update in range(update_starts[column], update_starts[column + _NEXT]):
+                head = _get(factor, updates[update, 0])
+                for entry in range(updates[update, 0], updates[update, 1]):
+                    _put(work, rows[entry], _get(work, rows[entry]) - _get(factor, entry) * head)
             if column == size:
                 break
-            _inverse_root(work, scale, work, column)
-            _fused(work, volume, work, zero, 1.0, work, volume, work, scale)
-            _fused(factor, first, work, zero, 1.0, factor, first, work, scale)
-            _fused(work, lost, work, lost, 1.0, factor, first, work, scale)
-            for entry in range(first + 1, stop):
-                _fused(factor, entry, work, zero, 1.0, work, rows[np.uint64(entry)], work, scale)
-            _fused(factor, first, work, scale, 0.0, work, one, work, one)  # kept as its reciprocal
+            scale = one / _sqrt(_get(work, column))
+            volume, lost = volume * scale, lost + _get(factor, first) * scale * scale
+            for entry in range(first + _NEXT, stop):
+                _put(factor, entry, _get(work, rows[entry]) * scale)
+            _put(factor, first, scale)  # the diagonal is kept as its reciprocal
+            _put(held, 0, volume)
             extreme = column == size - 1
             for lane in range(LANES):
-                extreme |= (work[volume, lane] > 1e100) | (work[volume, lane] < 1e-100)
+                extreme |= (held[0, lane] > 1e100) | (held[0, lane] < 1e-100)
             if extreme:  # one logarithm serves a long product of pivots
                 for lane in range(LANES):
-                    result[0, lane] -= 2 * np.log(work[volume, lane])
-                    work[volume, lane] = 1.0
-        result[1], result[2] = work[size], work[lost]
+                    result[0, lane] -= 2 * np.log(held[0, lane])
+                volume = one
+        _put(result, 1, _get(work, size))
+        _put(result, 2, lost)
 
 
 @kernel(error_model="numpy")
@@ -158,44 +170,39 @@ def _substitute(
     vectors: np.ndarray,
     last: float,
     operation: int,
-    work: np.ndarray,
-    out: np.ndarray,
-) -> None:
+) -> np.ndarray:
     """Apply L⁻¹, L⁻ᵀ or Lᵀ to `vectors` (size × blocks, LANES), each extended by `last`."""
     size, blocks = len(starts) - 2, len(factors)
-    zero, one, total = size + 1, size + 2, size + 3
-    work[one] = 1.0
+    out = aligned((size + 1) * blocks)
     for block in range(blocks):
-        factor = factors[block]
-        for column in range(size):
-            _fused(work, column, vectors, column * blocks + block, 0.0, work, one, work, one)
-        work[size] = last
-        for step in range(size):
-            column = size - 1 - step if operation == _UPPER else step
-            first, stop = starts[column], starts[column + 1]
+        _put(out, size * blocks + block, _filled(last))
+    if operation != _UPPER:
+        for i in range(size * blocks):
+            _put(out, i, _get(vectors, i))
+    entries, length = factors.reshape(-1, LANES), factors.shape[1]
+    # The blocks are independent, so taking them in turn hides each one's chain of dependent steps.
+    for step in range(size):
+        column = size - 1 - step if operation == _UPPER else step
+        first, stop = starts[np.uint64(column)], starts[np.uint64(column + 1)]
+        for block in range(blocks):
+            own, base = column * blocks + block, block * length
+            scale = _get(entries, base + np.int64(first))
             if operation == _LOWER:
-                _fused(work, total, work, zero, 1.0, work, column, factor, first)
-                for entry in range(first + 1, stop):
-                    row = rows[np.uint64(entry)]
-                    _fused(work, row, work, row, -1.0, factor, entry, work, total)
-            elif operation == _UPPER:
-                _subtract_products(work, column, factor, rows, first + 1, stop)
-                _fused(work, column, work, zero, 1.0, work, column, factor, first)
+                value = _get(out, own) * scale
+                for entry in range(first + _NEXT, stop):
+                    at = np.int64(rows[entry]) * blocks + block
+                    _put(out, at, _get(out, at) - _get(entries, base + np.int64(entry)) * value)
             else:
-                for lane in range(LANES):
-                    work[column, lane] /= -factor[first, lane]
-                _subtract_products(work, column, factor, rows, first + 1, stop)
-                _fused(work, total, work, zero, -1.0, work, column, work, one)
-            source = column if operation == _UPPER else total
-            _fused(out, column * blocks + block, work, source, 0.0, work, one, work, one)
-
-
-@kernel(inline="always")
-def _subtract_products(
-    work: np.ndarray, column: int, factor: np.ndarray, rows: np.ndarray, first: int, stop: int
-) -> None:
-    for entry in range(first, stop):
-        _fused(work, column, work, column, -1.0, factor, entry, work, rows[np.uint64(entry)])
+                total = _filled(0.0)
+                for entry in range(first + _NEXT, stop):
+                    below = _get(out, np.int64(rows[entry]) * blocks + block)
+                    total = total + _get(entries, base + np.int64(entry)) * below
+                if operation == _UPPER:
+                    value = (_get(vectors, own) - total) * scale
+                else:
+                    value = _get(vectors, own) / scale + total
+            _put(out, own, value)
+    return out[: size * blocks]
 
 
 class Pattern:
@@ -216,8 +223,10 @@ class Pattern:
         self._terms = np.column_stack([position, left, right])
         below = np.flatnonzero(fill.rows != own_column)
         below = below[np.argsort(fill.rows[below], kind="stable")]
-        self._updates = np.column_stack([below, fill.starts[own_column[below] + 1]])
-        self._update_starts = np.searchsorted(fill.rows[below], np.arange(size + 2))
+        updates = np.column_stack([below, fill.starts[own_column[below] + 1]])
+        update_starts = np.searchsorted(fill.rows[below], np.arange(size + 2))
+        self.layout = fill.starts.astype(np.uint64), fill.rows.astype(np.uint64)
+        self._updates = update_starts.astype(np.uint64), updates.astype(np.uint64)
 
     @property
     def operations(self) -> float:
@@ -231,12 +240,9 @@ class Pattern:
         by_block = (
             _padded(multipliers).reshape(len(multipliers), blocks, LANES).swapaxes(0, 1).copy()
         )
-        entries = aligned((blocks if keep else 1) * len(fill.rows), np.empty)
+        entries = aligned((blocks if keep else 1) * len(fill.rows))
         entries, out = entries.reshape(-1, len(fill.rows), LANES), np.zeros((blocks, 3, LANES))
-        _factorise(
-            *(by_block, self._terms, values, fill.starts, fill.rows),
-            *(self._update_starts, self._updates, entries, aligned(self.size + 6), out),
-        )
+        _factorise(by_block, self._terms, values, *self.layout, *self._updates, entries, out)
         return Factors(self, entries, *out.swapaxes(0, 1).reshape(3, -1)[:, :count])
 
 
@@ -262,10 +268,10 @@ class Factors:
     cancellation: np.ndarray
 
     def _apply(self, vectors: np.ndarray, operation: int, last: float) -> np.ndarray:
-        fill, padded = self.pattern.fill, _padded(vectors)
-        out, work = aligned(padded.size // LANES, np.empty), aligned(self.pattern.size + 4)
-        flat = padded.reshape(-1, LANES)
-        _substitute(self.entries, fill.starts, fill.rows, flat, last, operation, work, out)
+        padded = _padded(vectors)
+        out = _substitute(
+            self.entries, *self.pattern.layout, padded.reshape(-1, LANES), last, operation
+        )
         return out.reshape(padded.shape)[:, : vectors.shape[1]]
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
@@ -294,5 +300,6 @@ class Factors:
 @kernel()
 def _blend(ours: np.ndarray, theirs: np.ndarray, taken: np.ndarray) -> None:
     for block in range(len(ours)):
+        own, other, mask = ours[block], theirs[block], _get(taken, block)
         for entry in range(ours.shape[1]):
-            _choose(ours[block], entry, theirs[block], entry, taken, block)
+            _put(own, entry, _where(mask, _get(other, entry), _get(own, entry)))

@@ -211,3 +211,15 @@ def emit_log(builder: Any, x: Any) -> Any:
 def log(typing_context: Any, value: Any) -> Any:
     """log(x) for finite x > 0 that is not subnormal."""
     return _lanewise(emit_log, value)
+
+
+def emit_intrinsic(builder: Any, name: str, x: Any) -> Any:
+    """One of LLVM's own functions of a vector, such as "sqrt"."""
+    kind, name = ir.FunctionType(x.type, [x.type]), f"llvm.{name}.v{x.type.count}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+
+
+@intrinsic
+def sqrt(typing_context: Any, value: Any) -> Any:
+    """The square root in each lane."""
+    return _lanewise(lambda builder, x: emit_intrinsic(builder, "sqrt", x), value)

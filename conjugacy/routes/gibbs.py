@@ -20,7 +20,7 @@ from conjugacy.routes.interface import Account, Declined, Request
 from conjugacy.routes.nuts import nuts_cost
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
-from conjugacy.routes.remainder import TOLERATED_ERROR, _fit, find_start
+from conjugacy.routes.remainder import TOLERATED_ERROR, find_start, fit_with_doubt
 from conjugacy.routes.runs import Run, listed
 from conjugacy.sampler.bumps import EXPLORING
 from conjugacy.sampler.lattice import (
@@ -168,7 +168,7 @@ class GibbsRoute:
         Returns the moves, and why the search may have missed some mass, if it may.
         """
         rows = np.unique(walkers.settings[np.argsort(-walkers.heights)[:FITTED_SETTINGS]], axis=0)
-        proposal, doubt = _fit(few := marginal.over(rows), request.rng, request.initvals)
+        proposal, doubt = fit_with_doubt(few := marginal.over(rows), request.rng, request.initvals)
         if few.edges is not None and np.isfinite(few.edges.bounds).any():
             raise UnreliableError("the posterior has mass at values too extreme for floating point")
         points = request.rng.choice(proposal.typical, walkers.count)

@@ -108,7 +108,10 @@ def search_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Star
     return replace(survey, modes=distinct(find_modes(marginal, np.vstack([inner, outer]))))
 
 
-def _fit(marginal: Marginal, rng: np.random.Generator, initvals: Starts) -> tuple[Proposal, str]:
+def fit_with_doubt(
+    marginal: Marginal, rng: np.random.Generator, initvals: Starts
+) -> tuple[Proposal, str]:
+    """A proposal for the marginal, and why it may miss some mass, if it may."""
     try:
         survey = search_marginal(marginal, rng, initvals)
         start = survey.modes[0].location[None]
@@ -121,7 +124,7 @@ def _fit(marginal: Marginal, rng: np.random.Generator, initvals: Starts) -> tupl
 
 def fit_marginal(marginal: Marginal, rng: np.random.Generator, initvals: Starts = ()) -> Proposal:
     """A proposal that covers every mode that a wide search finds."""
-    return _fit(marginal, rng, initvals)[0]
+    return fit_with_doubt(marginal, rng, initvals)[0]
 
 
 def _trouble_for_nuts(marginal: Marginal, proposal: Proposal) -> str:
@@ -143,7 +146,7 @@ def sample_marginal(
     progress: Callable[[int], object] | None = None,
 ) -> Sampled:
     """Sample the remainder. `shape` is (chains, draws)."""
-    proposal, doubt = _fit(marginal, rng, initvals)
+    proposal, doubt = fit_with_doubt(marginal, rng, initvals)
     # Weights can look even while a chain sticks in a tail. Then more steps a draw usually serve.
     patient = replace(proposal, quality=replace(proposal.quality, steps=4 * proposal.quality.steps))
     attempts = [(run_chains, proposal), (run_chains, patient)] if proposal.reliable else []

@@ -24,7 +24,6 @@ from conjugacy.graph.processes import ProcessFactor
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import PlannedBlock
 from conjugacy.numerics import matrices
-from conjugacy.numerics.heap import reuse_freed_arrays
 from conjugacy.numerics.ridge import diagonal
 from conjugacy.numerics.varying import VaryingMatrix
 
@@ -83,7 +82,6 @@ class DenseBlock:
         equations = system.split.equations
         self.rows, self.system, self.columns = rows, system, equations.columns
         self.leading, self._processes = equations.element, processes
-        reuse_freed_arrays()
         self._kernels = {
             factor.name: Kernel(factor.process.covariance, terms.data, factor.process.size)
             for factor in processes

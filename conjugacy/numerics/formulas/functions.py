@@ -6,8 +6,6 @@ from functools import cache, reduce
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 from scipy import special
 
 from conjugacy.numerics import lanes
@@ -61,10 +59,7 @@ class Vector:
         return Vector(self.builder, chosen)
 
     def intrinsic(self, name: str) -> "Vector":
-        kind = ir.FunctionType(lanes.FLOATS, [lanes.FLOATS])
-        name = f"llvm.{name}.v{lanes.LANES}f64"
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return Vector(self.builder, self.builder.call(function, [self.value]))
+        return Vector(self.builder, lanes.emit_intrinsic(self.builder, name, self.value))
 
     def polynomial(self, coefficients: Sequence[float]) -> "Vector":
         return Vector(self.builder, lanes.polynomial(self.builder, self.value, list(coefficients)))
