@@ -1,5 +1,6 @@
 """A model's graphs together with one data set."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -86,6 +87,8 @@ class Binding:
     def forget(self) -> None:
         """Let go of what was computed from the data. It is computed again if it is needed."""
         self.constants: Values = {}
+        self._requests: Counter[Variable] = Counter()
+        self._tapes: dict[Variable, list[tuple[Variable, Any]] | None] = {}
         self._needs: dict[Variable, Sequence[Variable]] = {}
         self._values: Values = {v: a for v, a in self.roots.items() if a.dtype != np.int32}
         for name in ("probe", "_centre"):
@@ -191,6 +194,41 @@ class Binding:
         return () if shape else interpreter.inputs_of(variable)
 
     def _evaluate(self, variable: Variable, points: Points) -> np.ndarray:
+        """The third time that a variable is asked for, its steps are listed, and then replayed."""
+        self._requests[variable] += 1
+        if self._requests[variable] < 3 or variable in self._values:
+            return self._walk(variable, points)
+        if variable not in self._tapes:
+            self._walk(variable, points)
+            self._tapes[variable] = self._tape(variable)
+        if (tape := self._tapes[variable]) is None:
+            return self._walk(variable, points)
+        fixed, varying = self._values, points.memo
+        with np.errstate(all="ignore"):
+            for each, step in tape:
+                if each in varying:
+                    continue
+                if step is None:
+                    varying[each] = points.values[self.graph.inputs[each]]
+                else:
+                    node = each.owner
+                    found = step([fixed[v] if v in fixed else varying[v] for v in node.inputs])
+                    varying.update(zip(node.outputs, found, strict=True))
+        return varying[variable]
+
+    def _tape(self, variable: Variable) -> list[tuple[Variable, Any]] | None:
+        """The steps that vary with the point, or None if one of them needs only an input's shape."""
+        tape: dict[Variable, Any] = {}
+        for each in postorder(variable, self._needed_inputs, _Either(self._values, tape)):
+            if each in self.graph.inputs:
+                tape[each] = None
+            elif each.owner and len(self._needed_inputs(each)) == len(each.owner.inputs):
+                tape[each] = interpreter.prepare(each.owner)
+            else:
+                return None
+        return list(tape.items())
+
+    def _walk(self, variable: Variable, points: Points) -> np.ndarray:
         graph, fixed, varying, known = self.graph, self._values, points.memo, self._needs
 
         def needs(each: Variable) -> Sequence[Variable]:

@@ -297,6 +297,28 @@ def apply(node: Apply, inputs: Sequence[np.ndarray], rng: Any = None) -> list[np
     return _point_by_point(lambda own: _perform(node, own), inputs)
 
 
+def prepare(node: Apply) -> Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]:
+    """`apply` for one node, with the choice of rule made once. A sampler repeats it many times."""
+    op = node.op
+    function = scalar_function(op.scalar_op) if isinstance(op, Elemwise) else None
+    if function is None or isinstance(op.scalar_op, scalars.Cast) or len(node.outputs) > 1:
+        return lambda inputs: apply(node, inputs)
+    kinds, kind = [np.dtype(_kind(v)) for v in node.inputs], _kind(node.outputs[0])
+    arithmetic = kind is np.float64 and not isinstance(
+        op.scalar_op, scalars.Switch | scalars.Second
+    )
+    if not (kind is np.bool_ or np.float64 in kinds):
+        return lambda inputs: apply(node, inputs)
+
+    def elementwise(inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        if [x.dtype for x in inputs] != kinds:  # a test or an integer has failed at some point
+            return apply(node, inputs)
+        result = function(*([x.astype(kind, copy=False) for x in inputs] if arithmetic else inputs))
+        return (result.astype(kind, copy=False),)
+
+    return elementwise
+
+
 def _failed_points(variable: Variable, value: np.ndarray) -> np.ndarray | None:
     """Integers and booleans have no NaN, so after a failure they are held as floats that do."""
     if value.dtype.kind != "f" or getattr(variable.type, "dtype", "f").startswith("f"):

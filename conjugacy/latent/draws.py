@@ -153,7 +153,7 @@ class Sampler:
         """Refit the surrogate, and return how many standard deviations its mode moved."""
         self.target.set_sites(moments)
         before = self.summit
-        vector, factor = climb_remainder(self.target, before.vector, before.factor, 3)
+        vector, factor = climb_remainder(self.target, before.vector, before.factor, 2)
         self.summit = replace(before, vector=vector, factor=factor)
         return self.summit.mode.distance(before.vector) if len(vector) else 0.0
 

@@ -11,7 +11,7 @@ from conjugacy.sampler.climbing import climb
 from conjugacy.sampler.modes import Mode
 
 MAX_ITERATIONS = 80
-SETTLED = 0.1  # nats gained in an iteration
+SETTLED = 0.5  # nats gained in an iteration
 SETTLED_IF_FLAT = 1e-7  # under a flat prior, small gains may go on for ever
 ILL_CONDITIONED = 1e9  # a diagonal over its pivot
 WIDEST = 3.0  # standard deviation on a log or logit scale
@@ -65,7 +65,9 @@ def find_summit(target: Target, vector: np.ndarray, coordinates: np.ndarray) -> 
     for iteration in range(MAX_ITERATIONS):
         target.set_sites([target.moments(in_lanes(coordinates), given)])
         ahead, factor = (
-            climb_remainder(target, vector, factor, 2) if iteration else (vector, factor)
+            climb_remainder(target, vector, factor, 1 + (iteration == 1))
+            if iteration
+            else (vector, factor)
         )
         shares = np.r_[np.zeros(len(_ALONE)), _TOGETHER, np.zeros(len(_FAR))]
         vectors = vector + shares[:, None] * (ahead - vector)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -17,9 +18,30 @@ BUNDLES = 2  # each of LANES walkers, with random numbers of its own
 WATCHED = 12  # coordinates of the block, beside the remainder and the log density
 MAX_LEAPS = 48
 LOW_ACCEPTANCE, HIGH_ACCEPTANCE = 0.65, 0.93
+FREQUENCIES, IMPORTANCE = np.array([1, 2, 3, 4]), np.array([1, 1, 1, 0.3])
 PREFETCHED_VALUES = 2_000_000
 
 type Mapper = Callable[..., Iterator]
+
+
+@cache
+def _schedules(leaps: int) -> tuple[np.ndarray, np.ndarray]:
+    """A choice of angles (k,) for each leap, and the lengths (leaps + 1, k) of the kicks between.
+
+    The kicks are a quadrature of the force along the arc, and any symmetric ones are valid. What the
+    surrogate misses is mostly a cubic, whose force has frequencies up to 3, so the weights are
+    fitted to integrate the lowest frequencies well. That needs a third fewer leaps than leapfrog.
+    """
+    # One short turn lets a walker out of a place where the density is steep.
+    turns, kicks = np.pi / 2 * np.r_[0.2, np.linspace(0.85, 1.15, 23)], []
+    for turn in turns:
+        times = np.linspace(-turn / 2, turn / 2, leaps + 1)
+        leapfrog = np.r_[0.5, np.ones(leaps - 1), 0.5] * turn / leaps
+        waves = IMPORTANCE[:, None] * np.cos(np.outer(FREQUENCIES, times))
+        errors = IMPORTANCE * 2 * np.sin(FREQUENCIES * turn / 2) / FREQUENCIES - waves @ leapfrog
+        change = np.linalg.solve(waves.T @ waves + 1e-3 * np.eye(leaps + 1), waves.T @ errors)
+        kicks.append(leapfrog + (change + change[::-1]) / 2)
+    return turns / leaps, np.transpose(kicks)
 
 
 @dataclass
@@ -60,30 +82,20 @@ class Bundle:
 
         Returns each walker's chance of acceptance.
         """
-        # A few short turns let a walker out of a place where the density is steep.
-        angle = (
-            np.pi
-            / 2
-            / leaps
-            * rng.uniform(0.85, 1.15, LANES)
-            * np.where(rng.random(LANES) < 0.04, 0.2, 1)
-        )
+        angles, kicks = _schedules(leaps)
+        chosen = rng.integers(len(angles), size=LANES)
         u, velocity = self.u.copy(), standard_normal(self.u.shape, rng)
         before = self.height - 0.5 * np.einsum("il,il->l", velocity, velocity)
-        moves, pull = np.array([angle / 2, np.cos(angle), np.sin(angle)]), self.pull
-        for _ in range(leaps - 1):
-            kernels.kick_and_turn(u, velocity, pull, moves)
-            moves[0] = angle
+        moves = np.array([kicks[0], np.cos(angles), np.sin(angles)])[:, chosen].copy(order="C")
+        kernels.kick_and_turn(u, velocity, self.pull, moves)
+        for kick in kicks[1:-1]:
             pull = self.factors.pull_back(target.gradient(self.factors.colour(u), self.given))
-        kernels.kick_and_turn(u, velocity, pull, moves)
+            moves[0] = kick[chosen]
+            kernels.kick_and_turn(u, velocity, pull, moves)
         end = Bundle.at(target, self.given, u, self.factors)
-        last = np.array([angle / 2, np.ones(LANES), np.zeros(LANES)])
+        last = np.array([kicks[-1, chosen], np.ones(LANES), np.zeros(LANES)])
         with np.errstate(all="ignore"):
-            gain = (
-                end.height
-                - 0.5 * kernels.kick_and_turn(u.copy(), velocity, end.pull, last)[0]
-                - before
-            )
+            gain = end.height - 0.5 * kernels.kick_and_turn(u, velocity, end.pull, last)[0] - before
             chance = np.nan_to_num(np.exp(np.minimum(gain, 0)))
         self.adopt(end, rng.random(LANES) < chance)
         return chance
