@@ -217,7 +217,7 @@ class Binding:
         return varying[variable]
 
     def _tape(self, variable: Variable) -> list[tuple[Variable, Any]] | None:
-        """The steps that vary with the point, or None if one of them needs only an input's shape."""
+        """The steps that vary with the point, or None if one needs only an input's shape."""
         tape: dict[Variable, Any] = {}
         for each in postorder(variable, self._needed_inputs, _Either(self._values, tape)):
             if each in self.graph.inputs:

@@ -33,7 +33,7 @@ MAX_FITTED = 10  # and in which a proposal is fitted to the target, if the surro
 CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
 UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
 MAX_ROUNDS = 8  # of averaging the sites over the walkers
-KEPT_TIME = 2.2  # kept draws for each effective one, which the thinning aims at
+KEPT_TIME = 2.6  # kept draws for each effective one, over which the thinning doubles
 OVERRUN = 8  # budgets that a run may take once it is seen to mix; NUTS would be slow there too
 BATCH = 32 * LANES
 
@@ -237,23 +237,22 @@ class Sampler:
         steps = self.budget / walkers.count / (orbit.leaps + len(population.moves) - 1)
         time = population.settle(max(steps / 2, 40), least_stages=1, first_stage=8)
         most = max(4, OVERRUN * steps / (2000 / walkers.count))
-        if (thinning := np.ceil(time / KEPT_TIME)) > most:
+        if (thinning := np.ceil(time / MAX_TIME)) > most:
             return None
         multiple = shape[0] // gcd(shape[0], walkers.count)  # so that the chains get equal shares
         length = max(MIN_KEPT, -(-shape[0] * shape[1] // walkers.count))
         walkers.keeping = True
-        for _ in range(2):
-            walkers.kept.clear()
-            harvest = population.harvest(-(-length // multiple) * multiple, int(thinning), most)
-            if not (harvest.interrupted or harvest.time < MAX_TIME):
-                return None
-            draws = _dealt(walkers, harvest, shape)
-            thinning = 2 * harvest.thinning
-            if harvest.interrupted or shape[1] < MIN_JUDGED or thinning > most:
-                break
-            if not rhat_and_ess(draws.watched)[0].max() > MAX_RHAT:
-                break
-        return draws
+
+        def is_good(harvest: Harvest) -> bool:
+            if harvest.time > KEPT_TIME or shape[1] < MIN_JUDGED:
+                return harvest.time < KEPT_TIME
+            return not rhat_and_ess(_dealt(walkers, harvest, shape).watched)[0].max() > MAX_RHAT
+
+        harvest = population.harvest(
+            -(-length // multiple) * multiple, int(thinning), most, is_good
+        )
+        mixed = harvest.interrupted or harvest.time < MAX_TIME
+        return _dealt(walkers, harvest, shape) if mixed else None
 
 
 def _dealt(walkers: LatentWalkers, harvest: Harvest, shape: tuple[int, int]) -> LatentDraws:

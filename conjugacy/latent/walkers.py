@@ -28,8 +28,8 @@ type Mapper = Callable[..., Iterator]
 def _schedules(leaps: int) -> tuple[np.ndarray, np.ndarray]:
     """A choice of angles (k,) for each leap, and the lengths (leaps + 1, k) of the kicks between.
 
-    The kicks are a quadrature of the force along the arc, and any symmetric ones are valid. What the
-    surrogate misses is mostly a cubic, whose force has frequencies up to 3, so the weights are
+    The kicks are a quadrature of the force along the arc, and any symmetric ones are valid. What
+    the surrogate misses is mostly a cubic, whose force has frequencies up to 3, so the weights are
     fitted to integrate the lowest frequencies well. That needs a third fewer leaps than leapfrog.
     """
     # One short turn lets a walker out of a place where the density is steep.

@@ -126,11 +126,17 @@ class Population:
             steps = steps * 3 // 2
         return np.inf
 
-    def harvest(self, length: int, thinning: int, max_thinning: float) -> Harvest:
+    def harvest(
+        self,
+        length: int,
+        thinning: int,
+        max_thinning: float,
+        wanted: Callable[[Harvest], bool] = lambda _: True,
+    ) -> Harvest:
         """Keep `length` draws of each walker after its present point.
 
-        The thinning doubles, up to `max_thinning`, until the draws are nearly independent. After
-        Ctrl-C the path holds the draws so far.
+        The thinning doubles, up to `max_thinning`, until the draws are nearly independent, and
+        are as good as is `wanted`. After Ctrl-C the path holds the draws so far.
         """
         kept = [self.walkers.record()]
         try:
@@ -142,8 +148,9 @@ class Population:
                 watched = self.walkers.watched(path := _stacked(kept))
                 stuck = (np.diff(watched, axis=0) != 0).any(-1).mean(0) < 0.25
                 time = autocorrelation_time(watched) if stuck.mean() < 0.02 else np.inf
-                if time < MAX_TIME or 2 * thinning > max_thinning:
-                    return Harvest(path, thinning, time, interrupted=False)
+                harvest = Harvest(path, thinning, time, interrupted=False)
+                if 2 * thinning > max_thinning or (time < MAX_TIME and wanted(harvest)):
+                    return harvest
                 kept, thinning = kept[::-2][::-1], 2 * thinning
         except KeyboardInterrupt:
             return Harvest(_stacked(kept), thinning, np.nan, interrupted=True)
