@@ -30,13 +30,19 @@ def timed[T](call: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
+def traced[T](call: Callable[[], T]) -> tuple[float, T]:
+    """The peak MB that a call allocates, and its result."""
+    tracemalloc.start()
+    result = call()
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return peak, result
+
+
 def warm(call: Callable[[], object]) -> tuple[float, float]:
     """The median seconds of three calls, and the peak MB that an earlier one allocated."""
     call()
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
+    peak = traced(call)[0]
     return float(np.median([timed(call)[0] for _ in range(3)])), peak
 
 

@@ -1,7 +1,8 @@
 """`cj.sample` beside `pm.sample`, which runs nutpie wherever it can: effective draws a second.
 
 Two chains of 1,000 draws; the whole call is timed, after a short call on other data has filled the
-compile caches. Each measurement has a process of its own, and a limit on its time.
+compile caches. Each measurement has a process of its own, and a limit on its time. Each
+chain has one BLAS thread, which is PyMC at its fastest.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import sys
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import header, least_ess, row, timed
 from benchmarks.workloads import WORKLOADS
@@ -21,9 +23,10 @@ BY_NAME = {build.__name__: build for build in WORKLOADS}
 
 def measure(name: str, library: str) -> list[float]:
     sample = partial(__import__(library).sample, chains=2, cores=2, quiet=True, random_seed=1)
-    sample(10, tune=10, model=BY_NAME[name](np.random.default_rng(1)))
     model = BY_NAME[name](np.random.default_rng(0))
-    seconds, tree = timed(lambda: sample(1000, model=model))
+    with threadpool_limits(1, "blas"):  # nutpie's chains otherwise fight over BLAS's threads
+        sample(10, tune=10, model=BY_NAME[name](np.random.default_rng(1)))
+        seconds, tree = timed(lambda: sample(1000, model=model))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     return [seconds, least_ess(tree, [rv.name for rv in model.free_RVs]), peak]
 

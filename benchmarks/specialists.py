@@ -1,8 +1,8 @@
-"""`cj.sample` beside JAGS with its `glm` module and beside bayesm, on the models where they lead.
+"""`cj.sample` beside JAGS with its `glm` module, bayesm and lme4, on the models where they lead.
 
-Both need R: on Debian, the packages jags, r-cran-rjags and r-cran-bayesm. They run one chain of
-400 + 1,000 steps, and their effective size is doubled to stand for two cores. bayesm has its own
-priors.
+They need R: on Debian, the packages jags, r-cran-rjags, r-cran-bayesm and r-cran-lme4. The samplers
+run one chain of 400 + 1,000 steps, and their effective size is doubled to stand for two cores.
+bayesm has its own priors.
 """
 
 import shutil
@@ -35,6 +35,11 @@ d <- list(y = as.matrix(read.table("data")))
 seconds <- system.time(fit <- rnmixGibbs(d, list(ncomp = 3), list(R = 1400, nprint = 0)))[[3]]
 draws <- t(sapply(fit$nmix$compdraw[401:1400], function(d) sort(sapply(d, function(k) k$mu[1]))))
 """
+GLMER = """
+suppressMessages(library(lme4)); d <- read.table("data", col.names = c("y", "x", "g"))
+fit <- function() system.time(glmer(y ~ x + (x || g), d, binomial))[["elapsed"]]
+seconds <- min(fit(), fit()); draws <- 0
+"""
 SAVE = (
     'write.table(draws, "draws", row.names = FALSE, col.names = FALSE); cat(seconds, file = "time")'
 )
@@ -44,13 +49,18 @@ def rate(seconds: float, draws: np.ndarray) -> float:
     return float(az.ess(draws, chain_axis=0, draw_axis=1).min() / seconds)
 
 
-def peer_rate(script: str, data: np.ndarray) -> float:
+def in_r(script: str, data: np.ndarray) -> tuple[float, np.ndarray]:
+    """The seconds that a script reports, and its draws."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.savetxt(folder / "data", data)
         (folder / "run.R").write_text(script + SAVE)
         subprocess.run(["Rscript", "run.R"], cwd=folder, check=True, capture_output=True)
-        return 2 * rate(float((folder / "time").read_text()), np.loadtxt(folder / "draws")[None])
+        return float((folder / "time").read_text()), np.loadtxt(folder / "draws")[None]
+
+
+def peer_rate(script: str, data: np.ndarray) -> float:
+    return 2 * rate(*in_r(script, data))
 
 
 def our_draws(model: pm.Model) -> tuple[float, dict[str, np.ndarray]]:
@@ -82,6 +92,17 @@ def mixture(rng: np.random.Generator) -> tuple[float, float]:
     return rate(seconds, np.sort(draws["mu"][..., 0])), peer_rate(MIXTURE, y)
 
 
+def logistic_groups(rng: np.random.Generator) -> tuple[float, float]:
+    """The seconds of our whole posterior, and of glmer's point estimate."""
+    group, x = rng.integers(200, size=20_000), rng.normal(size=20_000)
+    y = rng.logistic(rng.normal(-1, 0.7, 200)[group] + rng.normal(0.5, 0.3, 200)[group] * x) > 0
+    with pm.Model() as model:
+        spread, mean = pm.Exponential("spread", 1, shape=2), pm.Normal("mean", 0, 2, shape=2)
+        effects = (mean + spread * pm.Normal("raw", shape=(200, 2)))[group]
+        pm.Bernoulli("y", logit_p=effects[:, 0] + effects[:, 1] * x, observed=y)
+    return our_draws(model)[0], in_r(GLMER, np.column_stack([y, x, group]))[0]
+
+
 def main() -> None:
     if shutil.which("Rscript") is None:
         print("Skipped: R is not installed.")
@@ -93,6 +114,12 @@ def main() -> None:
     ):
         ours, theirs = race(np.random.default_rng(0))
         row(title, peer, round(ours), round(theirs), ours / theirs)
+    print()
+    header("Model", "Our posterior, s", "lme4's point estimate, s")
+    row(
+        "Logistic, 200 varying intercepts and slopes, 20,000 rows",
+        *logistic_groups(np.random.default_rng(0)),
+    )
 
 
 if __name__ == "__main__":

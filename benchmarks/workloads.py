@@ -96,11 +96,22 @@ def twenty_components(rng: Generator) -> pm.Model:
 
 
 def logistic(rng: Generator) -> pm.Model:
-    """Logistic regression, 2,000 rows by 8 columns: nothing here has a closed form."""
+    """Logistic regression, 2,000 rows by 8 columns."""
     x = rng.normal(size=(2_000, 8))
     with pm.Model() as model:
         y = rng.logistic(x @ rng.normal(size=8)) > 0
         pm.Bernoulli("y", logit_p=x @ pm.Normal("b", 0, 2, shape=8), observed=y)
+    return model
+
+
+def multilevel_counts(rng: Generator) -> pm.Model:
+    """NegativeBinomial counts with exposure, 3,000 rows in 80 groups."""
+    group, x, days = rng.integers(80, size=3_000), rng.normal(size=3_000), rng.uniform(1, 7, 3_000)
+    y = rng.poisson(rng.gamma(4, days * np.exp(rng.normal(0, 0.5, 80)[group] + 0.3 * x) / 4))
+    with pm.Model() as model:
+        a = pm.Normal("a", pm.Normal("mu", 0, 3), pm.HalfNormal("tau", 1), shape=80)
+        rate = pt.exp(a[group] + pm.Normal("b") * x)
+        pm.NegativeBinomial("y", mu=days * rate, alpha=pm.Gamma("alpha", 2, 0.3), observed=y)
     return model
 
 
@@ -115,4 +126,5 @@ WORKLOADS = [
     change_point,
     twenty_components,
     logistic,
+    multilevel_counts,
 ]

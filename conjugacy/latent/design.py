@@ -50,7 +50,7 @@ class Design:
         rows, least = len(self.dense), DENSE_SHARE * len(self.dense)
         dense, ids, rest = self.dense, self.ids, self.sparse
         sample = dense[:: max(1, rows // 512)]
-        if (rare := (sample != 0).mean(0) < DENSE_SHARE / 2).any():
+        if (rare := (sample != 0).sum(0) < DENSE_SHARE / 2 * len(sample)).any():
             row, column = np.nonzero(dense[:, rare])
             entries = (dense[:, rare][row, column], (row, ids[rare][column]))
             rest = rest + sparse.csr_array(entries, rest.shape)

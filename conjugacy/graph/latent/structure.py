@@ -79,6 +79,8 @@ def find_latent(
     # The stand-ins have done their work, which was to keep their unknowns from being integrated.
     kept = {name: f for name, f in rest.factors.items() if f.distribution != "rows"}
     rest = Factorization({**structure.variables, **rest.variables}, kept)
+    for name in rows:
+        factors[name].validate(data)
     densities = {name: read_rows(links, data, name, latent) for name in rows}
     return LatentStructure(rest, plan, densities)
 

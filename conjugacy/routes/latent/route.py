@@ -17,6 +17,7 @@ from conjugacy.routes.problem import Problem
 from conjugacy.routes.runs import listed
 
 MAX_PREDICTORS = 18  # of one row
+FACTORISATIONS = 8000  # in a run
 
 # Seconds.
 START_COST = 0.02
@@ -51,6 +52,7 @@ class LatentRoute:
         if (dimension := problem.dimension(structure.plan.remainder)) > MAX_SAMPLED_DIMENSION:
             return Declined(f"{dimension:,} scales and shapes remain, over {MAX_SAMPLED_DIMENSION}")
         cost = START_COST + ROW_COST * problem.dimension(structure.plan.gaussian)
+        cost += FACTORISATIONS * problem.matrix_seconds
         for name, density in structure.rows.items():
             for part in density.parts:
                 operations = [each.operation for each in ordered([part.formula])]

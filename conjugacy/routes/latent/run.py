@@ -31,8 +31,6 @@ BUDGET_SHARE = 0.2  # of the next route's cost, that may be spent before giving 
 
 def run_latent(problem: Problem, structure: LatentStructure, request: Request) -> Run | Declined:
     """Sample the structure, or say why the draws could not be trusted."""
-    for name in structure.rows:
-        problem.whole.factors[name].validate(problem.data)
     target, shape = (
         Target(structure, problem.data, problem.statistics),
         (request.chains, request.draws),
