@@ -14,6 +14,7 @@ from conjugacy.graph.discrete import discrete_bounds
 from conjugacy.graph.variables import describe_variable
 from conjugacy.model.factors import Space
 from conjugacy.numerics import matrices
+from conjugacy.routes.pointwise import aligned
 from conjugacy.routes.trees import Labels
 
 MIN_LENGTH = 4  # of a chain that can be judged
@@ -88,27 +89,13 @@ def posterior_of(idata: Any) -> xr.Dataset:
     return found
 
 
-def _aligned(array: xr.DataArray, name: str, labels: Labels) -> xr.DataArray:
-    """Put an array's dims and their labels in the model's order, if they are the model's."""
-    if not {"chain", "draw"} <= set(array.dims):
-        raise InvalidInputError(f"The draws of {name!r} lack a chain or a draw dimension.")
-    dims = list(labels.dims.get(name, ()))
-    if set(array.dims) != {*dims, "chain", "draw"}:
-        return array.transpose(..., "chain", "draw")
-    for dim in dims:
-        own, wanted = list(array[dim].values), list(labels.coords.get(dim, ()))
-        if own != wanted and len(set(own)) == len(wanted) == len(own) and set(own) == set(wanted):
-            array = array.isel({dim: array.get_index(dim).get_indexer(wanted)})
-    return array.transpose(*dims, "chain", "draw")
-
-
 def stored_values(
     idata: Any, data: Binding, names: Iterable[str]
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each of these variables that is among the draws, as an array (..., chains, draws)."""
     posterior, labels = posterior_of(idata), Labels.of(data, with_rows=False)
     for name in [name for name in names if name in posterior.data_vars]:
-        array = _aligned(posterior[name], name, labels).values
+        array = aligned(posterior[name], name, labels).values
         if array.dtype.kind not in "biuf":
             raise InvalidInputError(f"The draws of {name!r} are {array.dtype}, not numbers.")
         yield name, array

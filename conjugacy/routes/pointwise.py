@@ -22,21 +22,27 @@ def chosen_names(names: Any, available: Collection[str], kind: str) -> list[str]
     return names
 
 
+def aligned(array: xr.DataArray, name: str, labels: Labels) -> xr.DataArray:
+    """Put an array's dims and their labels in the model's order, if they are the model's."""
+    if not {"chain", "draw"} <= set(array.dims):
+        raise InvalidInputError(f"The draws of {name!r} lack a chain or a draw dimension.")
+    dims = list(labels.dims.get(name, ()))
+    if set(array.dims) != {*dims, "chain", "draw"}:
+        return array.transpose(..., "chain", "draw")
+    for dim in dims:
+        own, wanted = list(array[dim].values), list(labels.coords.get(dim, ()))
+        if own != wanted and len(set(own)) == len(wanted) == len(own) and set(own) == set(wanted):
+            array = array.isel({dim: array.get_index(dim).get_indexer(wanted)})
+    return array.transpose(*dims, "chain", "draw")
+
+
 def read_values(posterior: Any, data: Binding, names: Iterable[str]) -> dict[str, np.ndarray]:
     """Free variables' draws in the model's order of axes and labels, with chains × draws last."""
     labels, values = Labels.of(data, with_rows=False), {}
     if absent := [name for name in names if name not in posterior]:
         raise InvalidInputError(f"The draws lack {absent}: keep them, with var_names.")
     for name in names:
-        array, shape = posterior[name], data.shape(name)
-        dims, coords = labels.axes(name, shape)
-        if set(dims) == set(array.dims) - {"chain", "draw"}:
-            for dim, wanted in coords.items():
-                own = array.get_index(dim)
-                if own.is_unique and not own.equals(wanted) and set(own) == set(wanted):
-                    array = array.isel({dim: own.get_indexer(wanted)})
-            array = array.transpose(*dims, ...)
-        found = array.transpose(..., "chain", "draw").values
+        found, shape = aligned(posterior[name], name, labels).values, data.shape(name)
         if found.shape[:-2] != shape:
             raise InvalidInputError(
                 f"A draw of {name!r} has shape {found.shape[:-2]}, but in the model it has shape "

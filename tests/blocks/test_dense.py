@@ -9,6 +9,7 @@ import conjugacy as cj
 from conjugacy.blocks.gaussian.dense import DenseBlock
 from conjugacy.blocks.gaussian.split import Equations
 from tests.blocks.dense_models import dense_block, identity_gaps, marginal_of, process, regression
+from tests.oracle import ROUNDING
 
 SPECTRAL = ["known", "centred", "non-centred", "pooled", "zero sum"]
 
@@ -26,13 +27,13 @@ def test_regressions_satisfy_bayes_identity(kind, rows, always_dense):
     marginal = marginal_of(model)
     assert isinstance(block := dense_block(marginal), DenseBlock)
     assert (block.system.spectrum is not None) == (kind in SPECTRAL)
-    np.testing.assert_allclose(identity_gaps(model, marginal), 0, atol=1e-8)
+    np.testing.assert_allclose(identity_gaps(model, marginal), 0, atol=ROUNDING)
 
 
 def test_flat_priors_need_one_decomposition(always_dense):
     marginal = marginal_of(model := regression("flat", 90, 44))
     assert dense_block(marginal).system.spectrum is not None
-    np.testing.assert_allclose(identity_gaps(model, marginal), 0, atol=1e-8)
+    np.testing.assert_allclose(identity_gaps(model, marginal), 0, atol=ROUNDING)
 
 
 @pytest.mark.parametrize(

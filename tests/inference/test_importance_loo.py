@@ -33,6 +33,9 @@ KINDS = {
     "walk": lambda s: normal(
         pm.GaussianRandomWalk("w", 0.1, s, init_dist=pm.Normal.dist(1, 2), steps=N - 1)
     ),
+    "autoregression": lambda s: normal(
+        pm.AR("w", [0.6], s, init_dist=pm.Normal.dist(1, 2), steps=N - 1)
+    ),
     "orthogonal": lambda s: normal(SIGNS @ pm.Normal("b", 0, s, shape=2)),
     "far from zero": lambda s: normal(pm.Flat("a") + (X + 1e6) @ pm.Normal("b", 0, s, shape=3)),
     "wide": lambda s: normal(WIDE @ pm.Normal("b", 0, s, shape=45)),
