@@ -65,7 +65,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log_erfc": lambda x: np.log(2) + special.log_ndtr(-np.sqrt(2) * x),
     "gammaln": special.gammaln,
     "digamma": special.digamma,
-    "trigamma": lambda x: special.zeta(2, x),
+    "trigamma": lambda x: special.zeta(2, np.where(x > 0, x, np.nan)),  # slow below 0
     "logsumexp": lambda *terms: reduce(np.logaddexp, terms),
     "less": lambda a, b: 1.0 * (a < b),
     "at_most": lambda a, b: 1.0 * (a <= b),
