@@ -13,7 +13,7 @@ test: .venv/installed
 
 # The tests that read PyMC's graphs, on the oldest PyMC, beside the packages that need that one.
 CORE_TESTS := tests/graph/test_reading.py tests/graph/test_root_priors.py \
-	tests/inference/test_identity.py tests/inference/test_evidence.py \
+	tests/blocks/test_identity.py tests/inference/test_evidence.py \
 	tests/inference/test_copies.py tests/inference/test_bambi.py \
 	tests/inference/test_neighbours.py tests/labels/test_mixture_recognition.py \
 	tests/streams/test_fixtures.py

@@ -34,7 +34,7 @@ CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
 UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
 MAX_ROUNDS = 8  # of averaging the sites over the walkers
 KEPT_TIME = 2.6  # kept draws for each effective one, over which the thinning doubles
-OVERRUN = 8  # budgets that a run may take once it is seen to mix; NUTS would be slow there too
+OVERRUN = 6  # budgets that a run may take once it is seen to mix; NUTS would be slow there too
 BATCH = 32 * LANES
 
 type Progress = Callable[[int], object] | None
@@ -202,9 +202,9 @@ class Sampler:
     def _proposal(self) -> Bumps:
         """Sites give a scale its true tails, but say nothing sound of a dispersion's."""
         target, mode = self.target, self.summit.mode
-        if any(kind.latent < len(kind.predictors) for kind in target.kinds):
-            return Bumps((Component.gaussian(mode.location, mode.factor),), np.ones(1))
         height = target.log_surrogate(mode.location[None]).item()
+        if height == -np.inf or any(kind.latent < len(kind.predictors) for kind in target.kinds):
+            return Bumps((Component.gaussian(mode.location, mode.factor),), np.ones(1))
         return first_mixture(target.log_surrogate, [replace(mode, log_density=height)])
 
     def _warm_up(self, progress: Progress) -> tuple[Population, Orbit]:
@@ -234,9 +234,15 @@ class Sampler:
         population, orbit = self._warm_up(progress)
         walkers = population.walkers
         assert isinstance(walkers, LatentWalkers)
-        steps = self.budget / walkers.count / (orbit.leaps + len(population.moves) - 1)
-        time = population.settle(max(steps / 2, 40), least_stages=1, first_stage=8)
-        most = max(4, OVERRUN * steps / (2000 / walkers.count))
+        if not np.isfinite(walkers.heights).all():
+            return None
+        orbit.most = min(orbit.most, 2 * orbit.leaps + 2)
+
+        def affordable_steps() -> float:
+            return self.budget / walkers.count / (orbit.leaps + len(population.moves) - 1)
+
+        time = population.settle(max(affordable_steps() / 2, 40), least_stages=1, first_stage=8)
+        most = max(4, OVERRUN * affordable_steps() / (2000 / walkers.count))
         if (thinning := np.ceil(time / MAX_TIME)) > most:
             return None
         multiple = shape[0] // gcd(shape[0], walkers.count)  # so that the chains get equal shares

@@ -113,9 +113,16 @@ class Rows:
     @cached_property
     def _kinked(self) -> bool:
         """Whether curvature hides in a corner, where a second derivative does not see it."""
-        return any(
-            x.operation == "abs" and x.source & Source.LATENT for x in ordered([self.formula])
-        )
+        moving = [each for each in ordered([self.formula]) if each.source & Source.LATENT]
+        tests = [each for each in moving if each.operation in ("less", "at_most")]
+        walls = [
+            x
+            for x in moving
+            if x.operation == "select" and any(a.number == -np.inf for a in x.arguments)
+        ]
+        operations = {each.operation for each in moving}
+        # PyMC writes the Normal's smooth tails in pieces, each with an erfcx.
+        return "abs" in operations or (len(tests) > 0 and not walls and "erfcx" not in operations)
 
     def _compile(self, summed: Formula, **outputs: Sequence[Formula]) -> Program:
         varying = [each for each in self.predictors if each not in self._uniform]

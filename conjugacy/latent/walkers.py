@@ -192,6 +192,7 @@ class Orbit(Move):
     """Hamiltonian dynamics in u. Warm-up sets the number of `leaps` by the rate of acceptance."""
 
     leaps: int = 2
+    most: int = MAX_LEAPS
     _least: int = 1
     _rates: list[float] = field(default_factory=list)
 
@@ -203,7 +204,7 @@ class Orbit(Move):
             mean, self._rates = np.mean(self._rates), []
             if mean < LOW_ACCEPTANCE:
                 self._least = self.leaps + 1
-                self.leaps = min(max(self._least, int(1.4 * self.leaps)), MAX_LEAPS)
+                self.leaps = min(max(self._least, int(1.4 * self.leaps)), self.most)
             elif mean > HIGH_ACCEPTANCE:
                 self.leaps = max(
                     min(self.leaps - 1, round(0.75 * self.leaps)), min(self._least, self.leaps)

@@ -20,7 +20,7 @@ _STRUCTURED = ("RandomWalk", "AutoRegressive", "CAR", "ICAR")  # Gaussian, if th
 
 def rough_variables(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> set[str]:
     """The variables that a search for modes must look along, widely and finely."""
-    rough, means = set(), defaultdict(set)
+    rough, means = set[str](), defaultdict[str | None, set[Atom]](set)
     covariances = {
         name for name in variables if factors[name].distribution.startswith(_COVARIANCES)
     }
@@ -39,7 +39,7 @@ def rough_variables(variables: Mapping[str, Variable], factors: Mapping[str, Fac
         for quadratic in factor.quadratics:
             for monomial in quadratic.residual.monomials:
                 for atom in monomial:
-                    means[atom.variable].add(atom)
+                    means[atom.variable] |= set() if atom.variable == factor.name else {atom}
                     rough |= set() if atom.variable else atom.unknowns
                 # A product of two signed unknowns is the same if both signs change.
                 signed_names = [a.unknowns for a in monomial if a.domain > Domain.POSITIVE]

@@ -11,7 +11,7 @@ SIZE, POINTS = 15, 11  # the points do not fill their last block
 
 
 def problem(seed, scale=1.0):
-    """The factors of Σₖ mₖ² Aₖᵀ Aₖ at each point, and those matrices (points, size + 1, size + 1)."""
+    """The factors of Σₖ mₖ² Aₖᵀ Aₖ at each point, and the matrices themselves."""
     rng = np.random.default_rng(seed)
     designs = rng.normal(size=(2, 40, SIZE + 1)) * (rng.random((2, 40, SIZE + 1)) < 0.12)
     grams = designs.mT @ designs + np.eye(SIZE + 1)

@@ -8,9 +8,9 @@ from scipy.sparse.linalg import lsqr
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.graph.latent.structure import LatentStructure
-from conjugacy.graph.remainder import Remainder
+from conjugacy.graph.remainder import Remainder, total_at_points
 from conjugacy.latent.draws import Joint, Sampler
-from conjugacy.latent.laplace import Summit, find_summit, in_lanes
+from conjugacy.latent.laplace import Summit, find_summit
 from conjugacy.latent.rivals import CONTENDING, find_rival
 from conjugacy.latent.target import Target
 from conjugacy.latent.walkers import BUNDLES
@@ -25,7 +25,7 @@ from conjugacy.sampler.edges import Edges, endless_direction
 
 THREADED_WORK = 1e5  # operations for a point, from which threads pay
 OPERATION_SECONDS = 1.2e-11
-PASS_SECONDS = 2e-6  # for a point, besides its operations
+PASS_SECONDS = 5e-6  # for a point, besides its operations
 BUDGET_SHARE = 0.2  # of the next route's cost, that may be spent before giving way
 
 
@@ -110,17 +110,23 @@ def _summit(target: Target, request: Request) -> Summit | Declined:
 
 
 def _agrees_with_pymc(target: Target, summit: Summit) -> bool:
-    """Hold the compiled rows against PyMC's own graphs, at the summit."""
-    given = target.given(summit.vector[None])[np.zeros(LANES, int)]
-    ours = target.log_rows(in_lanes(summit.coordinates), given, gaussian=False)[0] + target.constant
-    elements = target.features.basis @ summit.coordinates[:, None]
-    points = Points(target.data, target.variables(summit.vector[None], elements))
-    terms = [target.data.evaluate(rows.graph, points) for rows in target.structure.rows.values()]
-    theirs, size = sum(term.sum() for term in terms), sum(np.abs(term).sum() for term in terms)
-    # PyMC's graphs are not stabilised here, so they may overflow where ours do not.
-    return not np.isfinite(theirs) or abs(ours - theirs) < 1e-3 + 1e-5 * size + 1e-12 * abs(
-        target.constant
+    """Hold the compiled rows against PyMC's own graphs, at the summit and at a point near it."""
+    rng = np.random.default_rng(0)
+    vectors = np.array(
+        [summit.vector, summit.vector + summit.factor @ rng.normal(size=len(summit.vector))]
     )
+    given = target.given(vectors)[np.arange(LANES) % 2]
+    coordinates = target.factorise(given).colour(rng.normal(size=(target.size, LANES)))
+    coordinates[:, 0] = summit.coordinates
+    ours = target.log_rows(coordinates, given, gaussian=False)[:2] + target.constant
+    points = Points(
+        target.data, target.variables(vectors, target.features.basis @ coordinates[:, :2])
+    )
+    terms = [target.data.evaluate(rows.graph, points) for rows in target.structure.rows.values()]
+    theirs, size = (sum(total_at_points(f(term)) for term in terms) for f in (np.positive, np.abs))
+    close = np.abs(ours - theirs) < 1e-3 + 1e-5 * size + 1e-12 * abs(target.constant)
+    # PyMC's graphs are not stabilised here, so they may overflow where ours do not.
+    return bool(np.all(close | ~np.isfinite(theirs)))
 
 
 @dataclass(frozen=True)
