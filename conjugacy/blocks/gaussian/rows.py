@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 
 import numpy as np
@@ -193,6 +193,20 @@ class ResidualRows:
             sparse.csr_array((multipliers[self.multiplier], index), (self.count, len(self.row)))
             @ self.entries
         )
+
+    def residuals(
+        self, multipliers: np.ndarray, vectors: np.ndarray, entries: sparse.sparray | None = None
+    ) -> np.ndarray:
+        """A x + b (rows, points), for x (columns, points). `entries` may be in other coordinates."""
+        entries = self.entries if entries is None else entries
+        pieces = entries @ np.vstack([vectors, np.ones(vectors.shape[1])])
+        pieces *= multipliers[self.multiplier]
+        return self._row_sums @ pieces
+
+    @cached_property
+    def _row_sums(self) -> sparse.csr_array:
+        index = self.row, np.arange(len(self.row))
+        return sparse.csr_array((np.ones(len(self.row)), index), (self.count, len(self.row)))
 
     def pattern(self) -> sparse.csr_array:
         """Positive wherever A can be other than zero."""

@@ -34,7 +34,7 @@ class GaussianBlock:
     """Works in the coordinates that solve the block at a pilot point, about that solution.
 
     A `stiff` block may be nearly singular though none of its pivots is small, so its rounding
-    error is measured by a further solve.
+    error is measured by further solves.
     """
 
     def __init__(
@@ -67,7 +67,8 @@ class GaussianBlock:
         rows, pilot = self.rows, self.solve(points)
         self.pilot, size = pilot, pilot.basis.shape[1]
         change = sparse.block_array([[pilot.basis, pilot.mean[:, None]], [None, np.ones((1, 1))]])
-        entries = (rows.entries @ change.tocsr()).tocoo()
+        self._entries = rows.entries @ change.tocsr()
+        entries = self._entries.tocoo()
         # A feature is a column with a multiplier. Their products make up the precision matrix.
         multiplier = rows.multiplier[entries.row]
         feature, member = group_codes([entries.col.astype(np.int64), multiplier], entries.nnz)
@@ -96,7 +97,7 @@ class GaussianBlock:
     def work(self) -> int:
         rows = self.rows
         multipliers = 3 * len(rows.pairs) + rows.weights.footprint + rows.scalings.footprint
-        kept = self._stiff * len(self._pattern.fill.rows)
+        kept = 3 * self._stiff * len(self._pattern.fill.rows)
         return multipliers + kept + int(self._pattern.operations / 24)
 
     def _transform(
@@ -116,11 +117,16 @@ class GaussianBlock:
         multipliers = self.rows.multipliers(points, count)
         factors = self._pattern.factorise(self._values, multipliers, keep=self._stiff)
         error = EPSILON * (factors.cancellation + 4 * self._offset_squares @ multipliers**2)
-        if self._stiff:  # the variance of the smoothest direction, which estimates the condition
-            smooth = factors.pull_back(np.sqrt(self._diagonal @ multipliers**2))
-            error += EPSILON * np.square(smooth).mean(0)
+        squares = np.maximum(factors.squares, 0)
+        if self._stiff:
+            # Summed from the rows, the squares err only by the square of the mean's own error.
+            mean = factors.colour(np.zeros((factors.pattern.size, count)))
+            squares = np.square(self.rows.residuals(multipliers, mean, self._entries)).sum(0)
+            roots = np.sqrt(self._diagonal @ multipliers**2)
+            lost = EPSILON * np.square(factors.pull_back(roots)).mean(0)  # in the smoothest mode
+            error += lost * (1 + EPSILON * np.square(roots * mean).sum(0))
         constant = self.pilot.log_volume + self.pilot.basis.shape[1] / 2 * np.log(2 * np.pi)
-        return constant - 0.5 * (factors.log_det + np.maximum(factors.squares, 0)), error
+        return constant - 0.5 * (factors.log_det + squares), error
 
     def draw(self, points: Points, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         noise = rng.standard_normal((self.pilot.basis.shape[1], count))
@@ -142,17 +148,9 @@ class GaussianBlock:
         shrink = np.ones((rows.count, count))
         shrink[rows.row] = np.sqrt(np.fmin(weights[0] / weights[1], 1))[rows.multiplier]
         by_piece = multipliers[rows.multiplier]
-        pieces = np.arange(len(rows.row))
-        gather = sparse.csr_array(
-            (np.ones(len(pieces)), (rows.row, pieces)), (rows.count, len(pieces))
-        )
-
-        def residuals() -> np.ndarray:
-            return gather @ (by_piece * (rows.entries @ np.vstack([vectors, np.ones(count)])))
-
-        wanted = shrink * residuals()
+        wanted = shrink * rows.residuals(multipliers, vectors)
         for _ in range(3):  # each pass gains the digits that the factor has
-            gaps = np.where(shrink < 1, wanted - residuals(), 0)
+            gaps = np.where(shrink < 1, wanted - rows.residuals(multipliers, vectors), 0)
             pull = self.pilot.basis.T @ (rows.entries.T @ (by_piece * gaps[rows.row]))[:-1]
             vectors += self.pilot.basis @ self._transform(multipliers, pull, "solve")
         return self.columns.unpack(vectors)
