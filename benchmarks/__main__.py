@@ -8,6 +8,7 @@ TOPICS = (
     "calls",
     "sampling",
     "generalised",
+    "series",
     "specialists",
     "fresh",
     "families",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as scalars
 from pymc.distributions.distribution import support_point
+from pymc.pytensorf import resolve_shapes
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -291,6 +292,10 @@ class Binding:
         size = size_of(rv.owner) if getattr(op, "ndim_supp", None) == 0 else None
         if size is not None and getattr(size.type, "shape", None) == (rv.type.ndim,):
             return tuple(int(length) for length in self.value(size))
+        if not is_library_class(op):  # another package's support point may be slow, or missing
+            [lengths] = resolve_shapes([rv.shape])
+            if RANDOM not in self.graph.dependencies(lengths) and rv not in ancestors([lengths]):
+                return tuple(int(length) for length in self.value(lengths))
         point = support_point(rv)
         if rv not in ancestors([point]):
             return self._like(point).shape[:-1]

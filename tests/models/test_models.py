@@ -108,6 +108,19 @@ def test_crossed_effects_centre_on_the_balanced_mean(capsys):
     assert_near(posterior(capsys, "crossed_effects")["mu"], table("penicillin")["diameter"].mean())
 
 
+def test_local_level(capsys):
+    year, y = table("nile").to_numpy(float).T
+    spread = 300**2, np.minimum.outer(year, year) - year[0], np.eye(len(y))
+    scales = np.stack(np.meshgrid(np.linspace(2, 130, 33), np.linspace(70, 190, 25))).reshape(2, -1)
+    log_density = stats.gamma.logpdf(scales, 3, scale=[[40 / 3], [120 / 3]]).sum(0) + [
+        stats.multivariate_normal.logpdf(y - 1000, cov=spread[0] + a * spread[1] + b * spread[2])
+        for a, b in scales.T**2
+    ]
+    found = posterior(capsys, "local_level")
+    for name, mean in zip(["step", "noise"], scales @ special.softmax(log_density), strict=True):
+        assert_near(found[name], mean)
+
+
 def test_change_point(capsys):
     year, y = table("coal_disasters").to_numpy().T
     before = np.array([y.cumsum(), np.arange(1, 113)])

@@ -197,7 +197,7 @@ class ResidualRows:
     def residuals(
         self, multipliers: np.ndarray, vectors: np.ndarray, entries: sparse.sparray | None = None
     ) -> np.ndarray:
-        """A x + b (rows, points), for x (columns, points). `entries` may be in other coordinates."""
+        """A x + b (rows, points), for x (columns, points). `entries` may have other columns."""
         entries = self.entries if entries is None else entries
         pieces = entries @ np.vstack([vectors, np.ones(vectors.shape[1])])
         pieces *= multipliers[self.multiplier]
