@@ -38,13 +38,18 @@ def rough_variables(variables: Mapping[str, Variable], factors: Mapping[str, Fac
                 rough |= atom.unknowns
         for quadratic in factor.quadratics:
             for monomial in quadratic.residual.monomials:
+                # Positive factors of different arrays of effects are their separate scales.
+                arrays = [a for a in monomial if a.variable and variables[a.variable].ndim]
+                effects = frozenset(a for a in arrays if a.domain > Domain.POSITIVE)
                 for atom in monomial:
-                    means[atom.variable] |= set() if atom.variable == factor.name else {atom}
+                    scaled = effects if atom.domain <= Domain.POSITIVE else frozenset()
+                    if atom.variable != factor.name:
+                        means[atom.variable, scaled].add(atom)
                     rough |= set() if atom.variable else atom.unknowns
                 # A product of two signed unknowns is the same if both signs change.
                 signed_names = [a.unknowns for a in monomial if a.domain > Domain.POSITIVE]
                 rough = rough.union(*signed_names) if len(signed_names) > 1 else rough
-    rough |= {name for name, atoms in means.items() if name and len(atoms) > 1}
+    rough |= {name for (name, _), atoms in means.items() if name and len(atoms) > 1}
     return rough - covariances
 
 

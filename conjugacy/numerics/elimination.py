@@ -1,6 +1,7 @@
 """The structure of a sparse Cholesky factor: the order of elimination, and where it fills in."""
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from conjugacy.numerics.small_loops import Kernel
 
 MAX_OPERATIONS = 5e10  # of one factorisation: a dense block of about 5,000
 HOPELESS = 10  # times that, under a quick order
+THIN = 16  # entries in a column of a series' factor, or in a row of its design
 
 
 @Kernel
@@ -82,16 +84,63 @@ def _solve_norms(
     return norms
 
 
+@Kernel
+def _selected_inverse(
+    starts: np.ndarray, rows: np.ndarray, factor: np.ndarray, pivots: np.ndarray
+) -> np.ndarray:
+    """The entries of (L D Lᵀ)⁻¹ in the pattern of L, by Takahashi's recursion."""
+    inverse = np.zeros(len(rows))
+    for column in range(len(pivots) - 1, -1, -1):
+        first, stop = starts[column], starts[column + 1]
+        inverse[first] = 1 / pivots[column]
+        for entry in range(first + 1, stop):
+            for other in range(first + 1, stop):
+                low, high = rows[min(entry, other)], rows[max(entry, other)]
+                at = starts[low] + np.searchsorted(rows[starts[low] : starts[low + 1]], high)
+                inverse[entry] -= inverse[at] * factor[other]
+            inverse[first] -= inverse[entry] * factor[entry]
+    return inverse
+
+
+def _norms_from_inverse(
+    rows: sparse.csr_array, lower: sparse.csc_array, pivots: np.ndarray
+) -> np.ndarray:
+    """The norms of the short rows that need only the inverse's entries in L's pattern, or NaN."""
+    fill, size = Fill.of(lower), len(pivots)
+    column = np.repeat(np.arange(size), np.diff(fill.starts))
+    factor = np.asarray(sparse.csc_array(lower)[fill.rows, column])
+    inverse = _selected_inverse(fill.starts, fill.rows, factor, pivots, work=fill.operations)
+    counts, keys = np.diff(rows.indptr), column * size + fill.rows
+    norms, sizes = np.zeros((2, len(counts)))
+    for pair in combinations_with_replacement(range(min(counts.max(), THIN)), 2):
+        own = np.flatnonzero(counts > pair[1])
+        entries = rows.indptr[own] + np.array(pair)[:, None]
+        low, high = np.sort(rows.indices[entries].astype(np.int64), axis=0)
+        at = np.searchsorted(keys, low * size + high)
+        term = np.where(keys[at] == low * size + high, inverse[at], np.nan) * len(set(pair))
+        term *= rows.data[entries].prod(0)
+        norms[own], sizes[own] = norms[own] + term, sizes[own] + np.abs(term)
+    return np.where((counts <= THIN) & (norms > 1e-6 * sizes), norms, np.nan)
+
+
 def _indices(matrix: sparse.sparray) -> tuple[np.ndarray, np.ndarray]:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
 
 
 def solve_norms(rows: sparse.sparray, lower: sparse.csc_array, pivots: np.ndarray) -> np.ndarray:
-    """aᵀ(L D Lᵀ)⁻¹a for each row a, visiting only the part of L that the row reaches."""
+    """aᵀ(L D Lᵀ)⁻¹a for each row a, visiting only the part of L that the row reaches.
+
+    In a long series every row reaches most of L, so there the inverse's own entries are used.
+    """
     rows = sparse.csr_array(rows)
+    norms = np.full(rows.shape[0], np.nan)
+    if min(rows.shape) > 2_000 and np.diff(lower.indptr).max() <= THIN:
+        norms = _norms_from_inverse(rows, lower, pivots)
+        rows = rows[np.isnan(norms)]
     parent = _parents(*_indices(lower.tocsr()), work=lower.nnz)
     arguments = (*_indices(rows), rows.data, *_indices(lower), lower.data, pivots, parent)
-    return _solve_norms(*arguments, work=rows.shape[0] * lower.nnz)
+    norms[np.isnan(norms)] = _solve_norms(*arguments, work=rows.shape[0] * lower.nnz)
+    return norms
 
 
 def _count_columns(

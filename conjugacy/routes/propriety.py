@@ -7,6 +7,8 @@ import numpy as np
 
 from conjugacy.blocks.marginal import Marginal
 from conjugacy.errors import ImproperError
+from conjugacy.graph.remainder import Remainder
+from conjugacy.sampler.density import LogDensity
 from conjugacy.sampler.edges import endless_direction
 
 MAX_COMBINED = 4  # coordinates whose every combination of signs is followed
@@ -79,6 +81,21 @@ def explain_runaway(marginal: Marginal, coordinate: int) -> ImproperError | None
     )
 
 
+def require_held_islands(
+    log_density: LogDensity, remainder: Remainder, mode: np.ndarray, islands: str
+) -> None:
+    """Raise ImproperError if a map has `islands`, and the density stays high as a scale vanishes.
+
+    Rounding ends the density too soon there for a longer ray to tell.
+    """
+    for axis in np.flatnonzero(remainder.transformed).tolist() if islands else ():
+        points = np.tile(mode, (5, 1))
+        points[1:, axis] = remainder.centre[axis] + RAN_OFF * np.array([-0.7, 0.7, -1, 1])
+        peak, near, far = np.split(log_density(points), [1, 3])
+        if ((far > near - 0.05) & (far > peak - 2 * RAN_OFF)).any():
+            raise improper_along([remainder.name_of(axis)], islands)
+
+
 def require_proper(
     marginal: Marginal, centre: np.ndarray, rough: np.ndarray, rng: np.random.Generator
 ) -> None:
@@ -88,6 +105,7 @@ def require_proper(
     may change abruptly.
     """
     factors, remainder = marginal.structure.factors, marginal.remainder
+    require_held_islands(marginal, remainder, centre, marginal.structure.islands)
     flat = {name for name, factor in factors.items() if factor.distribution.endswith("Flat")}
     if flat & set(marginal.plan.integrated):
         _require_proper_blocks(marginal, rng)

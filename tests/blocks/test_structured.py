@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import linalg
+from scipy import linalg, sparse
 
 import conjugacy as cj
 from conjugacy.blocks.gaussian import rows
@@ -146,8 +146,9 @@ def test_islands_that_make_a_scale_improper_are_named(parts, counts):
             pm.Poisson("y", pm.math.exp(mean), observed=1 + np.arange(N) % 5)
         else:
             observe(mean)
-    with pytest.raises(cj.ImproperError, match=f"'spread'.*'field' falls into {len(parts)} parts"):
-        cj.sample(model=model, random_seed=0, quiet=True)
+    for seed in range(5):
+        with pytest.raises(cj.ImproperError, match=f"'spread'.*'field' falls into {len(parts)} "):
+            cj.sample(model=model, random_seed=seed, quiet=True)
 
 
 @pytest.mark.parametrize(
@@ -226,5 +227,19 @@ def test_the_law_of_a_long_level_needs_no_square_matrix():
         level = pm.Deterministic("level", pm.Normal("raw", shape=len(y)).cumsum())
         pm.Normal("y", level, 1, observed=y)
     bands = np.array([-np.ones(len(y)), np.r_[np.full(len(y) - 1, 3.0), 2]])
-    mean = cj.posterior(model)["level"].mean()
-    np.testing.assert_allclose(mean, linalg.solveh_banded(bands, y), atol=1e-10)
+    law = cj.posterior(model)["level"]
+    np.testing.assert_allclose(law.mean(), linalg.solveh_banded(bands, y), atol=1e-10)
+    np.testing.assert_allclose(law.var()[100:-100], 5**-0.5)
+
+
+def test_the_variances_of_a_long_trend_are_those_of_a_plain_solve():
+    with pm.Model() as model:
+        mean = steps("first", ()) + 0.1 * steps(shape=2500).cumsum().cumsum()
+        pm.Normal("y", mean, 1, observed=np.zeros(2500))
+    post = cj.posterior(model)
+    solution, size = post.collapsed.scaled.solution, post.collapsed.scaled.columns.size
+    design = sparse.eye_array(size, format="lil")
+    design[100, 700] = 2  # a pair that the factor does not join
+    design = design.tocsr()
+    expected = np.diag(solution.covariance(design[::50]))
+    np.testing.assert_allclose(solution.variances(design)[::50], expected, rtol=1e-7)

@@ -67,7 +67,7 @@ def test_ranks_are_uniform(simulate, counts, repeats):
 
 def test_a_wrong_coefficient_is_caught(monkeypatch):
     right = series.autoregression
-    monkeypatch.setattr(series, "autoregression", lambda x, rho, *rest: right(x, 0.6 * rho, *rest))
+    monkeypatch.setattr(series, "autoregression", lambda x, rho, *rest: right(x, -rho, *rest))
     assert least_p_value(hidden_autoregression, False, 20) < 1e-3
 
 

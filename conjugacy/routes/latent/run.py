@@ -19,7 +19,7 @@ from conjugacy.numerics.resources import require_memory, worker_pool
 from conjugacy.routes.interface import Declined, Request
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.progress import progress_bar
-from conjugacy.routes.propriety import RAN_OFF, improper_along
+from conjugacy.routes.propriety import RAN_OFF, improper_along, require_held_islands
 from conjugacy.routes.runs import Run, listed
 from conjugacy.sampler.edges import Edges, endless_direction
 
@@ -158,10 +158,13 @@ class _Profile:
             origins = np.tile(summit.vector, (len(directions), 1))
             if (endless := endless_direction(self, origins, directions, rng)) is not None:
                 raise improper_along([remainder.name_of(int(np.abs(endless).argmax()))], islands)
+        require_held_islands(lambda at: self.terms(at)[0][0], remainder, summit.vector, islands)
         spreads = np.linalg.norm(summit.factor, axis=1)
         edges = Edges.find(self, summit.vector, spreads, continued=False) if dimension else None
         if edges is None or not edges.lost:
             target.walls = edges.walls if edges else None
             return ""
         name = remainder.name_of(edges.lost[0])
+        if islands:
+            raise improper_along([name], islands)
         return f"{name!r} has mass at values too extreme for floating point"
