@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -124,12 +125,12 @@ class Rows:
         # PyMC writes the Normal's smooth tails in pieces, each with an erfcx.
         return "abs" in operations or (len(tests) > 0 and not walls and "erfcx" not in operations)
 
-    def _compile(self, summed: Formula, **outputs: Sequence[Formula]) -> Program:
+    def _compile(self, summed: Formula, **outputs: Any) -> Program:
         varying = [each for each in self.predictors if each not in self._uniform]
         return compile_rows(varying, list(self._uniform), summed, **outputs)
 
     @cached_property
-    def _programs(self) -> dict[tuple[bool, bool], Program]:
+    def _programs(self) -> dict[tuple[object, bool], Program]:
         return {}
 
     def _run(
@@ -161,7 +162,7 @@ class Rows:
             )
 
     @cached_property
-    def _averaging(self) -> tuple[Program, int]:
+    def _averaged(self) -> list[Formula]:
         averaged = [*self.predictors, *self._slopes, *self._curvatures.values()]
         for x, slope in zip(
             self.predictors[: self.latent * self._kinked], self._slopes, strict=False
@@ -171,13 +172,15 @@ class Rows:
                 algebra.multiply(x, slope),
                 algebra.multiply(slope, slope),
             ]
-        return self._compile(algebra.ZERO, averaged=averaged), len(averaged)
+        return averaged
 
     def moments(self, features: np.ndarray) -> np.ndarray:
         """Each row's predictors and derivatives, averaged over the lanes, for `sites`."""
-        program, count = self._averaging
-        averaged = np.empty((count, self.count))
-        self._run(program, features, None, np.zeros(features.shape[1]), averaged)
+        key = "moments", bool((features == features[:, :1]).all())
+        if key not in self._programs:
+            self._programs[key] = self._compile(algebra.ZERO, averaged=self._averaged, alike=key[1])
+        averaged = np.empty((len(self._averaged), self.count))
+        self._run(self._programs[key], features, None, np.zeros(features.shape[1]), averaged)
         return averaged
 
     @cached_property

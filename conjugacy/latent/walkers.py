@@ -19,6 +19,7 @@ WATCHED = 12  # coordinates of the block, beside the remainder and the log densi
 MAX_LEAPS = 48
 LOW_ACCEPTANCE, HIGH_ACCEPTANCE = 0.65, 0.93
 FREQUENCIES, IMPORTANCE = np.array([1, 2, 3, 4]), np.array([1, 1, 1, 0.3])
+HUGE_PAGES = 1 << 23  # bytes; NumPy asks for these in large arrays, which saves most page faults
 PREFETCHED_VALUES = 2_000_000
 
 type Mapper = Callable[..., Iterator]
@@ -120,6 +121,7 @@ class LatentWalkers(Walkers):
         super().__init__(self._log_density, points, self._heights(bundles), rng)
         self.generators = rng.spawn(len(bundles))
         self.keeping, self.kept = False, list[np.ndarray]()
+        self._room: list[np.ndarray] = []
         spaced = np.linspace(0, target.size - 1, WATCHED // 2).astype(int)
         # The coordinates that are eliminated last are those that many rows share.
         self._watched = np.unique(np.r_[spaced, np.arange(target.size)[-WATCHED // 2 :]])
@@ -175,7 +177,10 @@ class LatentWalkers(Walkers):
         record["block"] = np.hstack([bundle.coordinates[self._watched] for bundle in self.bundles])
         if self.keeping:
             record["serial"] = np.full(self.count, len(self.kept))
-            self.kept.append(elements := np.empty((self.count, self.target.columns.size)))
+            if not self._room:
+                shape = self.count, self.target.columns.size
+                self._room = list(np.empty((1 + HUGE_PAGES // (8 * shape[0] * shape[1]), *shape)))
+            self.kept.append(elements := self._room.pop())
 
             def keep(bundle: Bundle, rows: np.ndarray) -> None:
                 rows[...] = (self.target.features.basis @ bundle.coordinates).T

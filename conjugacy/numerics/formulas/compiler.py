@@ -54,8 +54,12 @@ def compile_rows(
     summed: Formula,
     stored: Sequence[Formula] = (),
     averaged: Sequence[Formula] = (),
+    alike: bool = False,
 ) -> Program:
-    """A loop that adds `summed` over rows, keeps `stored`, and averages `averaged` over lanes."""
+    """A loop that adds `summed` over rows, keeps `stored`, and averages `averaged` over lanes.
+
+    If the lanes are all `alike`, the first is their average, and most of the work is left out.
+    """
     steps: list[Step] = []
     position: dict[Formula, int] = {}
     numbers: list[float] = []
@@ -94,7 +98,7 @@ def compile_rows(
     logged = tuple((place(weight), place(excess)) for weight, excess in logarithms)
     outputs = place(summed), logged, tuple(map(place, stored)), tuple(map(place, averaged))
     with _compiling:
-        address = _compile(tuple(steps), *outputs)[0]
+        address = _compile(tuple(steps), *outputs, alike)[0]
     return Program(address, np.array(columns, float, ndmin=2), np.array(numbers, float))
 
 
@@ -146,11 +150,12 @@ def _compile(
     logged: Pairs,
     stored: tuple[int, ...],
     averaged: tuple[int, ...],
+    alike: bool,
 ) -> tuple[int, Any]:
     """The loop's address, and the engine that owns its code."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_INDEX] * 10), "rows")
-    _Loop(function).emit(steps, summed, logged, stored, averaged)
+    _Loop(function, alike).emit(steps, summed, logged, stored, averaged)
     options = _machine_options()
     machine = binding.Target.from_default_triple().create_target_machine(**options)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
@@ -173,7 +178,8 @@ def _callback(function: Callable[..., np.ndarray]) -> Any:
 class _Loop:
     """Emits the steps that no row changes before the loop, and the others inside it."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, alike: bool) -> None:
+        self.alike = alike
         self.builder = ir.IRBuilder(function.append_basic_block())
         (self.varying, self.uniform, self.columns, self.numbers, self.rows) = function.args[:5]
         (self.start, self.count, self.total, self.stored, self.averaged) = function.args[5:]
@@ -261,7 +267,10 @@ class _Loop:
         for index, step in enumerate(stored):
             builder.store(values[step].value, self._in_tile(self.stored, index), align=8)
         for index, step in enumerate(averaged):
-            mean = lanes.emit_sum(builder, (values[step] * (1 / LANES)).value)
+            if self.alike:
+                mean = builder.extract_element(values[step].value, ir.IntType(32)(0))
+            else:
+                mean = lanes.emit_sum(builder, (values[step] * (1 / LANES)).value)
             builder.store(mean, self._in_rows(self.averaged, index), align=8)
         after, carried = Vector(builder, running) + values[summed], []
         for (_, excess), mantissa, exponent in zip(
