@@ -115,7 +115,7 @@ class Confirmation:
             return []
         likelihood = likelihood_of(mixture)
         if mixture.label is None:
-            ours = likelihood.row_densities(self.values, self.count).T
+            ours = likelihood.row_densities(self.values, self.count).T * mixture.repeats[:, None]
         else:
             ours = likelihood.log_joint(self.values, mixture.by_row(self.values[mixture.label]))
         theirs = np.concatenate([self._theirs[name] for name in mixture.names])

@@ -4,14 +4,15 @@ A likelihood joins *emissions*, the density of a row under each component, to a 
 labels. It sums the labels out, and draws them, at any values of the parameters.
 """
 
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.priors.base import Likelihood
 from conjugacy.labels.priors.grouped import Grouped
 from conjugacy.labels.priors.independent import Independent
+from conjugacy.labels.priors.markov import Markov
 
 __all__ = ["Likelihood", "likelihood_of"]
 
-PRIORS = (Independent, Grouped)
+PRIORS = (Markov, Independent, Grouped)
 
 
 def likelihood_of(mixture: FiniteMixture) -> Likelihood:

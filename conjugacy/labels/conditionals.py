@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from conjugacy.graph.labels.symmetry import descends, is_by_component, transform
 from conjugacy.graph.remainder import Remainder
 from conjugacy.labels.emissions.base import ROWS
 from conjugacy.labels.priors.base import Likelihood
+from conjugacy.labels.priors.concentration import DirichletUpdate, WeightUpdate
+from conjugacy.labels.priors.sticks import StickUpdate
 from conjugacy.labels.target import MixtureDensity, Parameters, Target, keep
 from conjugacy.labels.values import LIMITS, OFF, Values, choose, select
 from conjugacy.labels.walks import GRID, ByComponent, Walk, Whole
@@ -59,21 +62,37 @@ def _exact_blocks(structure: Factorization, names: list[str]) -> list[Plan]:
 
 @dataclass(frozen=True)
 class GivenLabels:
-    """The model once the labels are known, and a plan for each block that is then conjugate."""
+    """The model once the labels are known, and a plan for each block that is then conjugate.
+
+    `weights` lists the variables that have a `WeightUpdate`, each with its prior's parameters.
+    """
 
     structure: Factorization
     statistics: dict[str, FactorStatistics]
     plans: list[Plan]
+    weights: dict[str, list[str]]
 
     @classmethod
     def of(cls, parameters: Parameters, likelihood: Likelihood) -> Self:
         structure, statistics = _with_statistics(parameters.structure, likelihood)
-        return cls(structure, statistics, _exact_blocks(structure, parameters.names))
+        weights, sticks = {}, likelihood.mixture.sticks
+        for name in parameters.names:
+            variable = parameters.structure.variables[name]
+            parents = sorted(structure.factors[name].unknowns - {name})
+            simplex = variable.support == Space.SIMPLEX and not variable.restriction
+            if name == (sticks and sticks.name) or (
+                simplex and parents and _exact_blocks(structure, [name])
+            ):
+                weights[name] = parents
+        taken = {*weights, *(parent for parents in weights.values() for parent in parents)}
+        plans = _exact_blocks(structure, [name for name in parameters.names if name not in taken])
+        return cls(structure, statistics, plans, weights)
 
     @property
     def families(self) -> dict[str, str]:
         """The name of each exact conditional, by its variable."""
-        return {name: plan.conditionals[name] for plan in self.plans for name in plan.integrated}
+        exact = {name: plan.conditionals[name] for plan in self.plans for name in plan.integrated}
+        return exact | {name: self.structure.factors[name].distribution for name in self.weights}
 
 
 class Conditionals:
@@ -91,12 +110,18 @@ class Conditionals:
         cut = [name for name in exact if target.structure.variables[name].restriction]
         self._cuts = {name: Remainder(data, [name], []) for name in cut}
         walked = [n for n in target.names if n not in exact or (n in cut and n != ordered)]
-        self.walks = [self._walk(name) for name in walked]
+        self.weights = [self._weights(name, parents) for name, parents in given.weights.items()]
+        parents = {walk.name for _, walks in self.weights for walk in walks}
+        self.walks = [self._walk(name) for name in walked if name not in parents]
 
-    def _about(self, names: Collection[str]) -> Factorization:
-        """The factors that read any of these variables, but for rows without statistics."""
+    def _about(self, names: Collection[str], without: str = "") -> Factorization:
+        """The factors that read any of these variables, but for rows without statistics.
+
+        Those that read the variable `without` are left out too.
+        """
         structure = self.given.structure
         near = [f for f in structure.factors.values() if not f.unknowns.isdisjoint(names)]
+        near = [factor for factor in near if without not in factor.unknowns]
         for factor in near:
             if factor.pieces is not None and factor.name not in self._statistics:
                 self._statistics[factor.name] = factor.reduce(self.target.data)
@@ -105,21 +130,33 @@ class Conditionals:
     def _block(self, plan: Plan) -> Collapsed:
         return Collapsed(self._about(plan.integrated), plan, self.target.data, self._statistics)
 
-    def _walk(self, name: str) -> Walk:
+    def _weights(self, name: str, parents: list[str]) -> tuple[WeightUpdate, list[Walk]]:
+        mixture, update = self.target.mixture, WeightUpdate()
+        if mixture.sticks and name == mixture.sticks.name:
+            update = StickUpdate(mixture, self.target.symmetry)
+        else:
+            update = DirichletUpdate(
+                name, self._block(*_exact_blocks(self.given.structure, [name]))
+            )
+        return update, [self._walk(parent, update) for parent in parents]
+
+    def _walk(self, name: str, integrated: WeightUpdate | None = None) -> Walk:
         target, emissions = self.target, self.target.likelihood.emissions
         axis, mixture = target.symmetry.axes.get(name), target.mixture
-        private = axis is not None and target.users(name) == [name] and name not in mixture.weighing
+        private = target.users(name) == [name] and name not in mixture.weighing
         if private and axis is not None and is_by_component(mixture, name, axis):
             return Walk(ByComponent(target, name, axis))
-        density = MixtureDensity(self._about([name]), target.data, [name], self._statistics)
-        if emissions.summarised or name not in mixture.emitting:
-            return Walk(Whole(density))
-        return Walk(Whole(density, lambda *batch: emissions.by_component(*batch).sum(0)))
+        near = self._about([name], integrated.name if integrated else "")
+        extras = [integrated.log_marginal] if integrated else []
+        if not emissions.summarised and name in mixture.emitting:
+            extras.append(lambda values, count: emissions.by_component(values, count).sum(0))
+        return Walk(Whole(MixtureDensity(near, target.data, [name], self._statistics), extras))
 
     @property
     def calls(self) -> int:
         """How many evaluations one sweep makes."""
-        return 2 + len(self.blocks) + sum(walk.lines.size for walk in self.walks)
+        walks = self.walks + [walk for _, walks in self.weights for walk in walks]
+        return 2 + len(self.blocks) + len(self.weights) + sum(walk.lines.size for walk in walks)
 
     @property
     def passes(self) -> int:
@@ -163,6 +200,8 @@ class Conditionals:
                     values = self._draw(block, values, rng, free)
                 for walk in self.walks:
                     values = values if walk.name == free else walk.climb(values)
+            for update, _ in self.weights[::-1]:
+                values = update(values, (), rng)
         return self.sort(values, free) if free else values
 
     def update(
@@ -176,6 +215,9 @@ class Conditionals:
                 state = walk.step(state, rng, adapt)
             for block in self.blocks:
                 state = self._draw(block, state, rng, ordered)
+            # Sticks may renumber the components, which outdates the statistics, so they go last.
+            for update, walks in sorted(self.weights, key=lambda w: isinstance(w[0], StickUpdate)):
+                state = update(state, [partial(w.step, rng=rng, adapt=adapt) for w in walks], rng)
         state = {name: state[name] for name in values}
         state = self.sort(state, ordered) if ordered else state
         # A drawn matrix may be singular to rounding.

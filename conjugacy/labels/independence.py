@@ -77,12 +77,14 @@ class Folded:
 def _has_the_rows(target: Target) -> bool:
     """Whether the sizes leave any hope that `_is_regular` holds."""
     dimension, rows = target.dimension, target.mixture.repeats.sum()
+    if target.mixture.sticks:
+        return False
     return dimension <= MAX_PROPOSED_DIMENSION and ROWS_PER_PARAMETER * dimension <= rows
 
 
 def _is_promising(target: Target, starts: Starts) -> bool:
     """`_is_regular`, as far as it can be told before a mode is found."""
-    least_price = target.dimension / 2 * np.log(target.mixture.rows) / target.mixture.count
+    least_price = target.dimension / 2 * np.log(target.mixture.repeats.sum()) / target.mixture.count
     return not starts.short.all() and starts.gap > MARGIN + least_price
 
 

@@ -13,11 +13,20 @@ ROUNDS = 8
 FITTED_POINTS = 1_000
 
 
-def _features(symmetry: Symmetry, values: Values) -> np.ndarray:
-    """Each component's parameters side by side, as (K, features, points). Scales are in logs."""
+def _by_component(symmetry: Symmetry, values: Values) -> list[np.ndarray]:
+    """The parameters that move, each as (K, ..., points), with scales in logs."""
     with np.errstate(all="ignore"):
         logs = {name: np.log(values[name]) for name in symmetry.positive if name in values}
-    arrays = symmetry.by_component({**values, **logs})
+    # A row of a transition matrix changes with the other components' numbers. Its diagonal does not.
+    stays = {
+        name: np.diagonal(values[name], 0, -3, -2).swapaxes(-1, -2) for name in symmetry.squares
+    }
+    return list(symmetry.by_component({**values, **logs, **stays}))
+
+
+def _features(symmetry: Symmetry, values: Values) -> np.ndarray:
+    """Each component's parameters side by side, as (K, features, points)."""
+    arrays = _by_component(symmetry, values)
     return np.concatenate([a.reshape(len(a), -1, a.shape[-1]) for a in arrays], axis=1)
 
 
@@ -63,7 +72,7 @@ class Pivot:
         firsts = np.linspace(0, features.shape[-1] - 1, attempts).astype(int)
         fits = [cls._by_medians(symmetry, features, first) for first in firsts]
         pivot = min(fits, key=lambda each: np.log(each.spreads).sum())
-        sizes = [a[0, ..., 0].size for a in symmetry.by_component(values)]
+        sizes = [a[0, ..., 0].size for a in _by_component(symmetry, values)]
         present = [name for name in symmetry.axes if name in values]
         skipped = next((i for i, name in enumerate(present) if name not in weights), len(present))
         first = sum(sizes[:skipped]) % sum(sizes)

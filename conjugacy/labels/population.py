@@ -39,7 +39,7 @@ def _first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
     """The moves that need to learn nothing."""
     target = search.target
     named = not target.symmetry.exchangeable and target.symmetry.ordered is None
-    swap = Swap() if named and target.moving else None
+    swap = Swap() if named and target.moving and not target.symmetry.but_for_sticks else None
     moves = [LabelGibbs(search.conditionals), Births.of(target, walkers.values), swap]
     return [move for move in moves if move is not None]
 
@@ -142,7 +142,7 @@ def _gather(search: Search, found: Exploration, count: int, rng: np.random.Gener
     chosen = np.resize(rng.permutation(len(path[TOTAL])), count)
     walkers = MixtureWalkers(target, {n: path[n][..., chosen, -1] for n in target.names}, rng)
     moves = _first_moves(search, walkers)
-    if target.dimension <= MAX_FITTED_DIMENSION:
+    if target.dimension <= MAX_FITTED_DIMENSION and not target.symmetry.but_for_sticks:
         if target.relabels:
             walkers.pivot = Pivot.fit(target.symmetry, flattened(path), target.weighing)
         if bumps := fit_bumps(walkers.paths(path)):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from conjugacy import mixtures as passes
 from conjugacy.errors import ImproperError, InvalidInputError
@@ -164,7 +165,7 @@ class Search:
             )
         found["labels"], found["raw"] = (
             passes.likeliest_labels(passes.Rows(table), components).T,
-            kinds == RAW,
+            (kinds == RAW) | (not table.any()),
         )
         chunks = likelihood.chunks({**initial, **found}, len(off))
         return join([_given_guess(likelihood, *chunk, rng) for chunk in chunks])
@@ -180,8 +181,11 @@ class Search:
         own = np.arange(len(off)) >= count
         centres = np.concatenate([np.tile(initial[0], (count, 1)), initial])
         jittered = centres + rng.uniform(-1, 1, centres.shape)
-        usable = ~own & np.isfinite(target.log_prior(jittered))
-        values = target.values(np.where(usable[:, None], jittered, centres))
+        vectors = np.where(own[:, None], centres, jittered)
+        # A point that the prior rules out gives its place to one that it allows.
+        allowed = np.isfinite(target.log_prior(vectors))
+        stand_ins = np.resize(np.flatnonzero(allowed), len(vectors))
+        values = target.values(vectors[np.where(allowed, np.arange(len(vectors)), stand_ins)])
         found = self.conditionals.start(values | self._partitions(off, values, rng), rng)
         values = choose(own, values, {name: found[name] for name in [*target.names, OFF]})
         self.progress(0)
@@ -205,6 +209,12 @@ class Search:
         return Starts(values, totals, values.pop(OFF).any(0))
 
 
+def _matched(labels: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
+    """Renumber clusters to agree best with the rows whose labels are `known`, which are not -1."""
+    pairs = np.bincount((labels * count + known)[known >= 0], minlength=count**2)
+    return linear_sum_assignment(pairs.reshape(count, count), maximize=True)[1][labels]
+
+
 def _given_guess(
     likelihood: Likelihood, guess: Values, count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
@@ -214,7 +224,13 @@ def _given_guess(
     through a few points are what finds the modes of a mixture of regressions.
     """
     mixture, labels = likelihood.mixture, guess["labels"]
+    if mixture.known is not None:
+        labels = np.column_stack(
+            [_matched(each, mixture.known.labels, mixture.count) for each in labels.T]
+        )
     labels = np.where(guess["raw"], rng.integers(mixture.count, size=labels.shape), labels)
+    if mixture.known is not None:
+        labels = np.where(mixture.known.labels[:, None] < 0, labels, mixture.known.labels[:, None])
     shares = 1.0 * (labels[:, None] == np.arange(mixture.count)[:, None])
     if not likelihood.emissions.summarised:
         few = sum(np.prod(likelihood.data.shape(name)) for name in mixture.emitting) + mixture.count

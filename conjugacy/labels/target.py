@@ -11,7 +11,7 @@ from conjugacy.algebra.statistics import FactorStatistics
 from conjugacy.blocks.collapsed import Collapsed
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.factorize import Factorization
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.graph.labels.symmetry import Symmetry
 from conjugacy.graph.remainder import Remainder
 from conjugacy.labels.priors.base import Likelihood

@@ -1,6 +1,6 @@
 """Metropolis steps, given the labels, for a variable that has no exact conditional."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -40,10 +40,10 @@ class Lines(Protocol):
 
 
 class Whole:
-    """The whole variable as one block. `extra` adds terms that `density` does not have."""
+    """The whole variable as one block. `extras` add terms that `density` does not have."""
 
-    def __init__(self, density: MixtureDensity, extra: Extra | None = None) -> None:
-        self.density, self.extra = density, extra
+    def __init__(self, density: MixtureDensity, extras: Sequence[Extra] = ()) -> None:
+        self.density, self.extras = density, extras
         [self.name], self.size = density.coordinates.names, density.coordinates.dimension
 
     def coordinates(self, values: Values) -> np.ndarray:
@@ -56,7 +56,7 @@ class Whole:
         points, count = self.density.coordinates.points(coordinates[0].T), coordinates.shape[-1]
         points.values = {**values, **points.values}
         found = self.density(points, count)
-        return (found if self.extra is None else found + self.extra(points.values, count))[None]
+        return sum((extra(points.values, count) for extra in self.extras), found)[None]
 
     def widths(self, values: Values) -> float:
         return 0.2

@@ -187,7 +187,7 @@ def hidden_mode(initval=None):
 
 @pytest.mark.parametrize(
     ("own", "initvals"),
-    [(None, [{"x": 1.0}, {"x": np.exp(21.3)}]), (np.exp(21.3), None)],
+    [(None, {"x_log__": 21.3}), (None, [{"x": 1.0}, {"x": np.exp(21.3)}]), (np.exp(21.3), None)],
 )
 def test_every_form_of_initvals_is_read(own, initvals):
     assert (sample(hidden_mode(own), 0, initvals=initvals)["x"] > 1e4).mean() > 0.99

@@ -23,7 +23,7 @@ from pytensor.tensor.sort import SortOp
 
 from conjugacy.graph import interpreter
 from conjugacy.graph.binding import Binding
-from conjugacy.graph.labels.mixtures import arguments_of
+from conjugacy.graph.labels.structure import arguments_of
 from conjugacy.graph.model import RANDOM, is_scalar_op, unwrap
 from conjugacy.graph.variables import is_distribution, is_library_class
 
@@ -152,6 +152,8 @@ class Fingerprints:
 
     def laws(self, rv: Variable) -> np.ndarray:
         """A print for the distribution of each element, up to broadcasting."""
+        if not is_distribution(rv):  # the probabilities of tokens
+            return self(rv)
         if (arguments := arguments_of(rv)) is None:
             return self.whole(rv)
         return scramble(_kind(rv.owner.op), *(_in_order(self(v), core) for v, core in arguments))

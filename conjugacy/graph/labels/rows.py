@@ -18,15 +18,17 @@ from conjugacy.graph.model import ModelGraph, is_scalar_op, unwrap
 
 
 def _uses(graph: ModelGraph, variable: Variable, label: str) -> bool:
-    """Counting a broadcast's template, whose shape is the labels'."""
+    """Whether a variable depends on the labels, if only as the template of a broadcast."""
     if is_scalar_op(variable, scalars.Second):
         return any(_uses(graph, each, label) for each in variable.owner.inputs)
     return label in graph.dependencies(variable)
 
 
-def substituted(graph: ModelGraph, rv: Variable, label: str, stand_in: Variable) -> Variable:
-    """A copy of a distribution's node that reads `stand_in` in place of the labels."""
-    done = {graph.free[label]: stand_in}
+def substituted(
+    graph: ModelGraph, rv: Variable, label: str, stand_in: dict[Variable, Variable]
+) -> Variable:
+    """A copy of a distribution's node in which the array of labels gives way to its stand-in."""
+    done = dict(stand_in)
 
     def needs(variable: Variable) -> Sequence[Variable]:
         return [v for v in variable.owner.inputs if _uses(graph, v, label)]
@@ -38,16 +40,22 @@ def substituted(graph: ModelGraph, rv: Variable, label: str, stand_in: Variable)
 
 
 def owners(
-    data: Binding, label: str, arguments: Sequence[tuple[Variable, int]], shape: tuple[int, ...]
+    data: Binding,
+    label: str,
+    source: Variable,
+    arguments: Sequence[tuple[Variable, int]],
+    shape: tuple[int, ...],
 ) -> np.ndarray | None:
     """For each element of `shape`, the flat position of the one label that its arguments read.
 
-    An argument comes with its number of core axes. None if some element reads several, or none.
+    `source` is the array of labels, through which alone the arguments depend on `label`. Each
+    comes with its number of core axes. The result is None if some element reads several, or none.
     Each element carries the greatest position that reaches it, counted from both ends.
     """
-    graph, count = data.graph, prod(data.shape(label))
+    graph, rows = data.graph, data.evaluate(source, data.probe).shape[:-1]
+    count = prod(rows)
     ends = np.stack([np.arange(count), np.arange(count)[::-1]], axis=-1)
-    found = {graph.free[label]: ends.reshape(*data.shape(label), 2)}
+    found = {source: ends.reshape(*rows, 2)}
 
     def needs(variable: Variable) -> list[Variable]:
         return [v for v in variable.owner.inputs if label in graph.dependencies(v)]

@@ -12,12 +12,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from conjugacy.graph.labels.fingerprints import Fingerprints, scramble, symbols
-from conjugacy.graph.labels.mixtures import FiniteMixture, arguments_of, is_mixture
+from conjugacy.graph.labels.mixtures import is_mixture
+from conjugacy.graph.labels.structure import FiniteMixture, arguments_of
 from conjugacy.graph.model import DATA, ModelGraph, unwrap
 from conjugacy.model.factors import Space
 
 MAX_CANDIDATES = 48
-_COMPLEMENT = -1
+_COMPLEMENT, _SQUARE = -1, -2  # options for a variable, beside its axes
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Symmetry:
     obstacle:    why the posterior is not proved to be the same in every numbering; or "".
     ordered:     a variable whose `ordered` transform is the only obstacle.
     same_likelihood: whether the mixture's own density is the same in every numbering.
+    squares:     transition matrices, whose last axis moves as well as the one in `axes`.
+    but_for_sticks: whether stick-breaking weights are the only obstacle. They do not move.
     positive:    the variables that are positive, such as scales and rates.
     """
 
@@ -40,6 +43,8 @@ class Symmetry:
     obstacle: str = ""
     ordered: str | None = None
     same_likelihood: bool = True
+    squares: tuple[str, ...] = ()
+    but_for_sticks: bool = False
     positive: frozenset[str] = frozenset()
 
     @property
@@ -69,6 +74,10 @@ class Symmetry:
         for name, axis in self.axes.items():
             if name in values:
                 result[name] = np.moveaxis(next(moved), 0, axis)
+        for name in self.squares:
+            if name in values:
+                index = order.reshape(*[1] * (values[name].ndim - 2), self.count, -1)
+                result[name] = np.take_along_axis(result[name], index, -2)
         for group in self.groups:
             if group[0] in values:
                 result.update(zip(group, next(moved), strict=True))
@@ -117,11 +126,12 @@ def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Ite
     """The likeliest first: those that depart least from each variable's first option."""
     data, count, groups = mixture.data, mixture.count, _groups(mixture, values)
     weighing = mixture.weighing
+    steering = () if mixture.transitions is None else data.graph.unknowns(mixture.transitions)
     options: dict[str, list[int | None]] = {}
     supports = {name: mixture.links.variables[name].support for name in values}
     positive = frozenset(name for name in values if supports[name] == Space.POSITIVE)
     for name in values:
-        if any(name in group for group in groups):
+        if any(name in group for group in groups) or (mixture.sticks and name in weighing):
             continue
         shape, support = data.shape(name), supports[name]
         core = getattr(unwrap(data.graph.free[name]).owner.op, "ndim_supp", 0) or 0
@@ -130,14 +140,18 @@ def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Ite
         if name in weighing:
             axes.reverse()
             axes += [_COMPLEMENT] if count == 2 and support == Space.UNIT else []
+        if name in steering and shape[-2:] == (count, count):
+            axes.insert(0, _SQUARE)
         if axes:
             options[name] = [*axes, None]
     choices = islice(product(*(range(len(each)) for each in options.values())), 20_000)
     for choice in sorted(choices, key=sum)[:MAX_CANDIDATES]:
         chosen = {name: options[name][i] for name, i in zip(options, choice, strict=True)}
-        moved = {name: a for name, a in chosen.items() if a is not None and a != _COMPLEMENT}
+        moved = {name: a for name, a in chosen.items() if a is not None and a >= 0}
+        squares = tuple(name for name in chosen if chosen[name] == _SQUARE)
+        moved |= {name: len(data.shape(name)) - 2 for name in squares}
         complements = tuple(name for name in chosen if chosen[name] == _COMPLEMENT)
-        yield Symmetry(count, moved, groups, complements, positive=positive)
+        yield Symmetry(count, moved, groups, complements, squares=squares, positive=positive)
 
 
 def _other_factors(mixture: FiniteMixture) -> list[str]:
@@ -169,9 +183,14 @@ def find_symmetry(mixture: FiniteMixture) -> Symmetry:
     values = {name: symbols(name, data.shape(name)) for name in names}
     orders = {(1, 0, *range(2, count)), (*range(1, count), 0)}
 
-    def describe(prints: Fingerprints) -> tuple[np.ndarray, list[list[np.ndarray]], list[int]]:
+    chances = [v for v in (mixture.weights, mixture.transitions) if v is not None]
+    chances = [] if mixture.sticks else chances
+
+    def describe(
+        prints: Fingerprints,
+    ) -> tuple[list[np.ndarray], list[list[np.ndarray]], list[int]]:
         laws = [[prints.laws(rv) for rv in part.components] for part in mixture.parts]
-        return prints(mixture.weights), laws, [prints.log_density(name) for name in factors]
+        return [*map(prints, chances)], laws, [prints.log_density(name) for name in factors]
 
     weights, laws, totals = describe(Fingerprints(data, values))
 
@@ -183,7 +202,9 @@ def find_symmetry(mixture: FiniteMixture) -> Symmetry:
             for part, old, new in zip(mixture.parts, laws, new_laws, strict=True):
                 if not all(_same(new[k], old[order[k]]) for k in range(count)):
                     found.append(f"the components of {part.name!r} differ in more than parameters")
-            if not _same(new_weights, weights[..., order, :]):
+            expected = [each[..., order, :] for each in weights]
+            expected[1:] = [each[..., order, :, :] for each in expected[1:]]
+            if not all(map(_same, new_weights, expected)):
                 found.append("the weights tell the components apart")
             if (sum(new_totals) - sum(totals)) % 2**64:
                 pairs = zip(factors, totals, new_totals, strict=True)
@@ -197,11 +218,20 @@ def find_symmetry(mixture: FiniteMixture) -> Symmetry:
     tried: list[tuple[int, list[str], Symmetry]] = []
     for candidate in _candidates(mixture, values):
         if not (found := faults(candidate)):
-            return _with_transforms(mixture, candidate)
+            return _with_sticks(mixture, _with_transforms(mixture, candidate))
         own = sum(fault.startswith(("the components", "the weights")) for fault in found)
         tried.append((own, found, candidate))
     own, found, nearest = min(tried, key=lambda each: each[0])
-    return replace(nearest, obstacle=found[0], same_likelihood=not own)
+    return _with_sticks(mixture, replace(nearest, obstacle=found[0], same_likelihood=not own))
+
+
+def _with_sticks(mixture: FiniteMixture, symmetry: Symmetry) -> Symmetry:
+    if mixture.sticks is None:
+        return symmetry
+    obstacle, alone = "stick-breaking weights favour the first components", symmetry.exchangeable
+    return replace(
+        symmetry, obstacle=obstacle, ordered=None, same_likelihood=False, but_for_sticks=alone
+    )
 
 
 def is_by_component(mixture: FiniteMixture, name: str, axis: int) -> bool:

@@ -1,6 +1,6 @@
 """Emissions: the density of a row under each of a mixture's components."""
 
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.emissions.base import Emissions, FusedEmissions
 from conjugacy.labels.emissions.gaussian import GaussianEmissions
 from conjugacy.labels.emissions.linear import linear_emissions

@@ -12,7 +12,7 @@ from scipy import sparse
 from conjugacy import mixtures as passes
 from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.forms import times
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.terms import Reduced
 from conjugacy.labels.values import SIZES, Values, in_chunks
 from conjugacy.mixtures.passes import Scatter

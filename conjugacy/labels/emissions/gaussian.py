@@ -18,7 +18,7 @@ from conjugacy.algebra.expressions import Expression, Known, Points, move
 from conjugacy.algebra.forms import times
 from conjugacy.algebra.steps import Domain
 from conjugacy.graph.covariances import SplitCovariance, split_covariance
-from conjugacy.graph.labels.mixtures import FiniteMixture, Part
+from conjugacy.graph.labels.structure import FiniteMixture, Part
 from conjugacy.labels.emissions.base import FusedEmissions
 from conjugacy.labels.terms import Reduced, Terms, factor_of, statistic
 from conjugacy.labels.values import SIZES, Values

@@ -13,7 +13,7 @@ from conjugacy import mixtures as passes
 from conjugacy.algebra.expressions import Expression, Known, Layout, Points
 from conjugacy.algebra.forms import times
 from conjugacy.errors import InvalidInputError
-from conjugacy.graph.labels.mixtures import FiniteMixture, Part
+from conjugacy.graph.labels.structure import FiniteMixture, Part
 from conjugacy.labels.emissions.base import Emissions, FusedEmissions, summing, without_invalid
 from conjugacy.labels.terms import Reduced, Terms, factor_of
 from conjugacy.labels.values import SIZES, Values

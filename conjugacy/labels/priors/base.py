@@ -9,7 +9,7 @@ import numpy as np
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.errors import InvalidInputError
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.emissions import Emissions
 from conjugacy.labels.emissions.base import CHUNK_VALUES, summing, without_invalid
 from conjugacy.labels.terms import Reduced, Terms
@@ -27,7 +27,6 @@ class Likelihood:
     lists the rows that count, in order.
     """
 
-    description = ""  # how the labels are drawn a priori, for `explain`
     work = 6.0  # nanoseconds, roughly, for one of the `size` scores
 
     def __init__(self, mixture: FiniteMixture, emissions: Emissions, log_weights: Terms) -> None:
@@ -39,6 +38,10 @@ class Likelihood:
     def include(self, rows: np.ndarray) -> None:
         """Prepare to count these rows. A subclass also sets `size` here."""
         self.included, self.size = rows, len(rows) * self.mixture.count
+
+    def order_of_entry(self, rng: np.random.Generator) -> np.ndarray:
+        """An order of the rows, of which `restricted` takes any leading part."""
+        return rng.permutation(self.mixture.rows)
 
     def restricted(self, rows: np.ndarray) -> Self:
         """The likelihood of some of the rows, up to a constant."""
@@ -54,7 +57,7 @@ class Likelihood:
     @property
     def constant(self) -> float:
         """The part of the log likelihood that no parameter or label changes."""
-        return self.emissions.constant
+        return self.emissions.constant + self.mixture.constant
 
     def chunks(self, values: Values, count: int, least: int = 1) -> Iterator[tuple[Values, int]]:
         """Few enough points at a time that a score for each row and component fits the cache."""
@@ -149,6 +152,8 @@ class Likelihood:
 
 def added_up(shares: np.ndarray, owner: np.ndarray, size: int) -> np.ndarray:
     """Sum (n, K, count) over the elements of each owner, to (size, K, count)."""
+    if len(owner) == size and (owner == np.arange(size)).all():
+        return shares
     return (summing(owner, size) @ shares.reshape(len(shares), -1)).reshape(-1, *shares.shape[1:])
 
 

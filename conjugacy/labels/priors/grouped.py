@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.emissions import Emissions, emissions_of
 from conjugacy.labels.priors.base import Likelihood, added_up, require_possible
+from conjugacy.labels.priors.sticks import log_weights_of
 from conjugacy.labels.terms import Terms
 from conjugacy.labels.values import COUNTS, Values
 from conjugacy.mixtures.rows import aligned_empty, from_lanes, in_lanes
@@ -57,7 +58,10 @@ def _deal_rows(
 
 def weights_by_group(mixture: FiniteMixture) -> tuple[Terms, np.ndarray]:
     """The logarithms of the distinct vectors of weights, and each row's place among them."""
-    data, logs = mixture.data, densities.log(mixture.links(mixture.weights))
+    data = mixture.data
+    logs = (
+        log_weights_of(mixture) if mixture.sticks else densities.log(mixture.links(mixture.weights))
+    )
     shape = logs.shape(data)
     terms, groups = Terms(data, [logs], [shape]).merged(mixture.count)
     return terms, np.broadcast_to(groups.reshape(shape[:-1]), mixture.shape).ravel()
@@ -65,8 +69,6 @@ def weights_by_group(mixture: FiniteMixture) -> tuple[Terms, np.ndarray]:
 
 class Grouped(Likelihood):
     """`groups`, (rows,), says which vector of weights each row's label is drawn from."""
-
-    description = "with weights by group"
 
     def __init__(
         self, mixture: FiniteMixture, emissions: Emissions, log_weights: Terms, groups: np.ndarray

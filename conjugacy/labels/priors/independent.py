@@ -6,7 +6,7 @@ import numpy as np
 
 from conjugacy import mixtures as passes
 from conjugacy.algebra.expressions import Points
-from conjugacy.graph.labels.mixtures import FiniteMixture
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.emissions import FusedEmissions, emissions_of
 from conjugacy.labels.emissions.base import CHUNK_VALUES
 from conjugacy.labels.priors.base import Likelihood

@@ -83,7 +83,7 @@ def plan_mixture(
     """
     data, graph = mixture.data, mixture.data.graph
     totals = data.evaluate(mixture.weights, data.probe).sum(-2)
-    if not mixture.rows or not np.allclose(totals, 1):
+    if not mixture.rows or not (mixture.sticks or np.allclose(totals, 1)):
         return None
     parameters = Parameters.of(structure, mixture)
     for name in parameters.names:
@@ -102,9 +102,15 @@ def plan_mixture(
     outside = dimension_of(data, set(parameters.names) - likelihood.unknowns)
     if walked > allowance * MAX_WALKED or outside > allowance * MAX_OUTSIDE:
         return None
-    weighed_by_row = likelihood.log_weights.matrix.shape[0] > 8 * mixture.count
-    if not likelihood.emissions.summarised or (weighed_by_row and walked):
-        gains = symmetry.same_likelihood or (mixture.label is not None and not enumerable)
+    weighed_by_row = likelihood.log_weights.matrix.shape[0] > 8 * mixture.count**2
+    if not likelihood.emissions.summarised or (
+        weighed_by_row and mixture.weighing - {*given.families}
+    ):
+        gains = (
+            symmetry.same_likelihood
+            or symmetry.but_for_sticks
+            or (mixture.label is not None and not enumerable)
+        )
         if (
             not gains
             or walked * max(likelihood.size, likelihood.emissions.size) > allowance * MAX_PLAIN_WORK
@@ -114,7 +120,7 @@ def plan_mixture(
 
 
 def _require_proper(others: Factorization, symmetry: Symmetry, weighing: frozenset[str]) -> None:
-    for name in symmetry.names if symmetry.same_likelihood else ():
+    for name in symmetry.names if symmetry.same_likelihood or symmetry.but_for_sticks else ():
         users = [factor for factor in others.factors.values() if name in factor.unknowns]
         flat = [factor.distribution for factor in users] in (["Flat"], ["HalfFlat"])
         if flat and name not in weighing:
@@ -137,7 +143,7 @@ class _Drawn(dict[str, np.ndarray]):
         target, mixture = self.target, self.target.mixture
         if name == mixture.label:
             labels = target.likelihood.draw_labels(dict(self), self.count, self.rng)
-            self[name] = labels + mixture.first
+            self[name] = mixture.declared(labels)
         else:
             points = Points(target.data, self)
             self[name] = target.data.draw_forward(name, points, self.count, self.rng)
