@@ -46,9 +46,10 @@ class Pivot:
     @classmethod
     def _by_medians(cls, symmetry: Symmetry, features: np.ndarray, first: int) -> Self:
         """Match the points to the pivot and move it to their medians, starting from one point."""
-        pooled = np.quantile(features, [0.1, 0.9], axis=(0, 2))
-        floor = 1e-9 * np.abs(pooled).max(0) + 1e-100
-        spreads = np.broadcast_to((pooled[1] - pooled[0]) / 4 + floor, features.shape[:2])
+        # The features' sorted values show their noise, whatever the numbering.
+        low, high = np.quantile(np.sort(features[..., ::4], axis=0), [0.16, 0.84], axis=-1)
+        floor = 1e-9 * np.maximum(np.abs(low), np.abs(high)).max(0) + 1e-100
+        spreads = np.broadcast_to(np.median(high - low, axis=0) + floor, features.shape[:2])
         pivot, order = cls(symmetry, features[..., first], spreads), None
         for _ in range(ROUNDS):
             if np.array_equal(order, order := pivot._order(features)):  # type: ignore[arg-type]

@@ -6,17 +6,15 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln
 
-from conjugacy.algebra.expressions import Expression, Points
 from conjugacy.errors import ImproperError
 from conjugacy.labels.conditionals import Conditionals
 from conjugacy.labels.labelling import Pivot
-from conjugacy.labels.starts import COLLAPSE
+from conjugacy.labels.starts import COLLAPSE, SPARSE
 from conjugacy.labels.target import Target
-from conjugacy.labels.values import LIMITS, Values, choose
+from conjugacy.labels.values import LIMITS, Values, choose, log_beta_draws
 from conjugacy.model.factors import Space
 from conjugacy.sampler.moves import Move, Path, Walkers
 
-SPARSE = 0.5  # a concentration above which Gibbs needs no help to fill and empty components
 FLOOR = LIMITS[Space.SIMPLEX][0]
 TOTAL = "<log likelihood>"  # its key in a path
 
@@ -69,6 +67,13 @@ class MixtureWalkers(Walkers):
     def offer(self, points: np.ndarray, heights: np.ndarray, bias: np.ndarray) -> np.ndarray:
         taken = super().offer(points, heights, bias)
         self._moved |= taken
+        return taken
+
+    def offer_values(self, values: Values, ratio: np.ndarray) -> np.ndarray:
+        """As `offer`, for plain values. `ratio` has all of the log ratio but the likelihood."""
+        totals = self.target.likelihood.total(values, self.count)
+        taken = ratio + totals - self.totals > -self.rng.standard_exponential(self.count)
+        self.place(choose(taken, values, self.values), np.where(taken, totals, self.totals))
         return taken
 
     @property
@@ -155,23 +160,13 @@ class Births(Move):
     """
 
     name: str
-    concentration: Expression
     tries = 4
 
     @classmethod
     def of(cls, target: Target, values: Values) -> Self | None:
         """None unless the weights come from one vector with such a prior."""
-        for name in sorted(target.weighing):
-            prior = target.structure.factors[name]
-            plain = (
-                target.users(name) == [name] and not target.structure.variables[name].restriction
-            )
-            if plain and prior.distribution == "Dirichlet" and prior.pieces:
-                concentration = prior.pieces[0].arguments[1].expression
-                least = Points(target.data, values)(concentration).min()
-                if values[name].ndim == 2 and least < SPARSE:
-                    return cls(name, concentration)
-        return None
+        name = target.dirichlet
+        return cls(name) if name and target.concentration(values).min() < SPARSE else None
 
     def propose(self, walkers: MixtureWalkers) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """New values, and the log of all but the likelihood in Metropolis's ratio."""
@@ -179,16 +174,14 @@ class Births(Move):
         weights = values[self.name]
         size, count = weights.shape
         chosen = np.arange(size)[:, None] == rng.integers(size, size=count)
-        concentration = Points(walkers.target.data, values)(self.concentration)
+        concentration = walkers.target.concentration(values)
         a, b, old, old_rest = (
             (array * mask).sum(0)
             for array in (concentration, weights)
             for mask in (chosen, ~chosen)
         )
         shapes = np.where(rng.random(count) < 0.5, [a, b], 1.0)
-        # In logs, as Gamma(a) = Gamma(a + 1) U^(1/a), so that neither share rounds to 1 - 0.
-        logs = np.log(rng.gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
-        new, new_rest = np.exp(logs - np.logaddexp(*logs)).clip(FLOOR)
+        new, new_rest = np.exp(log_beta_draws(shapes, rng)).clip(FLOOR)
 
         def log_weight(own: np.ndarray, rest: np.ndarray) -> np.ndarray:
             log_prior = (a - 1) * np.log(own) + (b - 1) * np.log(rest) - betaln(a, b)
@@ -203,8 +196,5 @@ class Births(Move):
     def __call__(self, walkers: MixtureWalkers, adapt: bool) -> float:  # type: ignore[override]
         for _ in range(self.tries):
             proposed, ratio = self.propose(walkers)
-            totals = walkers.target.likelihood.total(proposed, walkers.count)
-            taken = ratio + totals - walkers.totals > -walkers.rng.standard_exponential(len(ratio))
-            totals = np.where(taken, totals, walkers.totals)
-            walkers.place(choose(taken, proposed, walkers.values), totals)
+            taken = walkers.offer_values(proposed, ratio)
         return taken.mean()

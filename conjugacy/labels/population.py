@@ -5,19 +5,20 @@ while few have reached the best. A step is label Gibbs, and then moves with the 
 Among those are jumps from a proposal that has a bump for each mode, which weigh the modes rightly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conjugacy.labels.bumps import fit_bumps
+from conjugacy.labels.evidence import estimate_evidence
 from conjugacy.labels.labelling import Pivot
 from conjugacy.labels.moves import TOTAL, Births, LabelGibbs, MixtureWalkers, Swap, flattened
 from conjugacy.labels.result import MISSING_MODES, MixtureDraws
+from conjugacy.labels.splits import ACTIVE_ROWS, SplitMerge
 from conjugacy.labels.starts import Search
 from conjugacy.labels.target import Target
 from conjugacy.labels.values import select
 from conjugacy.numerics.resources import require_memory
-from conjugacy.sampler.bumps import Bumps
-from conjugacy.sampler.component import Component
 from conjugacy.sampler.moves import Difference, Jump, Move, Path
 from conjugacy.sampler.population import Population, chain_positions
 
@@ -31,16 +32,18 @@ LEAST_KEPT = 24  # draws of each walker
 LEAST_EFFECTIVE = 8  # effective draws of each walker, below which the run has not converged
 WANTED_TIME = 1.5  # kept draws for each effective one
 MAX_FITTED_DIMENSION = 64
-MAX_BUMPS = 16
 TRIES = 4  # jumps that are evaluated together
 
 
-def _first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
+def first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
     """The moves that need to learn nothing."""
     target = search.target
     named = not target.symmetry.exchangeable and target.symmetry.ordered is None
     swap = Swap() if named and target.moving and not target.symmetry.but_for_sticks else None
     moves = [LabelGibbs(search.conditionals), Births.of(target, walkers.values), swap]
+    weights = np.exp(target.likelihood.weights_at(walkers.values, walkers.count))
+    if weights.min() * target.mixture.repeats.sum() < ACTIVE_ROWS:
+        moves.append(SplitMerge.of(target, walkers.values))
     return [move for move in moves if move is not None]
 
 
@@ -51,9 +54,15 @@ def _near_best(heights: np.ndarray, margin: float) -> np.ndarray:
 
 def _descend(search: Search, count: int, rng: np.random.Generator) -> Path:
     """Run fresh starts until their fit stops improving, and return the last stage's path."""
-    target = search.target
-    walkers = MixtureWalkers(target, search.starts(count, rng).values, rng)
-    population = Population(walkers, _first_moves(search, walkers), search.progress)
+    target, starts = search.target, search.starts(count, rng)
+    values = starts.values
+    if search.sparse:
+        # Spare clusters take long to dissolve, so the starts are chosen by Schwarz's criterion.
+        price = target.dimension / target.mixture.count * np.log(target.mixture.rows) / 2
+        worthy = _near_best(starts.log_likelihood + price * starts.unused, 2 * price + 5)
+        values = select(values, np.resize(np.flatnonzero(worthy), count))
+    walkers = MixtureWalkers(target, values, rng)
+    population = Population(walkers, first_moves(search, walkers), search.progress)
     population.stage(STAGE // 2)
     for stage in range(5):
         path = population.stage(STAGE * 2**stage, STAGE)
@@ -91,36 +100,6 @@ def explore(search: Search, count: int, rng: np.random.Generator) -> Exploration
     return Exploration({key: array[..., worthy, :] for key, array in path.items()}, hits)
 
 
-def fit_bumps(paths: np.ndarray) -> Bumps | None:
-    """A proposal with a bump for each group of walkers whose paths (walkers, steps, d) overlap.
-
-    Points that are NaN are left out. The result is None if too few remain.
-    """
-    dimension, clouds = paths.shape[-1], [path[np.isfinite(path[:, 0])] for path in paths]
-    clouds = [cloud for cloud in clouds if len(cloud) > 3 and np.ptp(cloud, axis=0).all()]
-    if sum(map(len, clouds)) < 64 + 8 * dimension:
-        return None
-    means, variances = (np.array([f(cloud, axis=0) for cloud in clouds]) for f in (np.mean, np.var))
-    waiting, sizes = np.ones(len(clouds), bool), []
-    components: list[Component] = []
-    while waiting.any() and len(components) < MAX_BUMPS:
-        first = waiting.argmax()
-        distances = np.square(means - means[first]) / (variances + variances[first])
-        members = waiting & (distances.max(1) < 6)
-        points = np.concatenate([clouds[i] for i in np.flatnonzero(members)])
-        start = Component.gaussian(points.mean(0), np.diag(points.std(0)))
-        components.append(start.refit(points, np.full(len(points), 1 / len(points))))
-        sizes.append(len(points))
-        waiting &= ~members
-    bumps = Bumps(tuple(components), np.sqrt(sizes) / np.sqrt(sizes).sum())
-    points = np.concatenate(clouds)
-    weights = np.full(len(points), 1 / len(points))
-    for _ in range(2):
-        if len(bumps.components) <= 4:
-            bumps = bumps.split(points, weights, 60 + 30 * dimension).refit(points, weights)
-    return bumps
-
-
 def _step_cost(search: Search, moves: list[Move], walkers: int) -> float:
     """The nominal seconds that one step of all the walkers takes."""
     conditionals, target = search.conditionals, search.target
@@ -141,7 +120,7 @@ def _gather(search: Search, found: Exploration, count: int, rng: np.random.Gener
     target, path = search.target, found.path
     chosen = np.resize(rng.permutation(len(path[TOTAL])), count)
     walkers = MixtureWalkers(target, {n: path[n][..., chosen, -1] for n in target.names}, rng)
-    moves = _first_moves(search, walkers)
+    moves = first_moves(search, walkers)
     if target.dimension <= MAX_FITTED_DIMENSION and not target.symmetry.but_for_sticks:
         if target.relabels:
             walkers.pivot = Pivot.fit(target.symmetry, flattened(path), target.weighing)
@@ -151,9 +130,12 @@ def _gather(search: Search, found: Exploration, count: int, rng: np.random.Gener
 
 
 def sample_population(
-    search: Search, shape: tuple[int, int], rng: np.random.Generator
+    search: Search, shape: tuple[int, int], rng: np.random.Generator, evidence: bool
 ) -> MixtureDraws:
-    """Draws of shape (chains, draws). Each chain is several walkers' paths, end to end."""
+    """Draws of shape (chains, draws). Each chain is several walkers' paths, end to end.
+
+    If `evidence` is asked for, it is estimated wherever the walkers agree.
+    """
     target, (chains, draws) = search.target, shape
     each = -(-count_walkers(search, np.clip(chains * draws // LEAST_KEPT, 64, 256)) // chains)
     count, length = each * chains, max(-(-draws // each), LEAST_KEPT)
@@ -177,7 +159,14 @@ def sample_population(
             "posterior has modes or ridges that they cross too rarely. Try fewer components, "
             "firmer priors or more draws"
         )
-    return _as_draws(target, harvest.path, chain_positions(harvest, order, shape), problem)
+    found_draws = _as_draws(target, harvest.path, chain_positions(harvest, order, shape), problem)
+    if problem or harvest.interrupted or not evidence:
+        return found_draws
+    with np.errstate(all="ignore"):
+        estimate = estimate_evidence(
+            population, harvest.path, _step_cost(search, population.moves, 1024) / 1024
+        )
+    return replace(found_draws, log_evidence=estimate)
 
 
 def _as_draws(target: Target, path: Path, at: np.ndarray, problem: str) -> MixtureDraws:

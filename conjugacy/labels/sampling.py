@@ -32,10 +32,15 @@ def _stable_pivot(search: Search, values: Values) -> Pivot:
 
 
 def sample_parameters(
-    search: Search, shape: tuple[int, int], rng: np.random.Generator
+    search: Search, shape: tuple[int, int], rng: np.random.Generator, evidence: bool
 ) -> MixtureDraws:
-    """Draws of shape (chains, draws) from the posterior with the labels summed out."""
-    draws = sample_independently(search, shape, rng) or sample_population(search, shape, rng)
+    """Draws of shape (chains, draws) from the posterior with the labels summed out.
+
+    `evidence` says whether the log evidence is worth extra work.
+    """
+    draws = sample_independently(search, shape, rng) or sample_population(
+        search, shape, rng, evidence
+    )
     if not search.target.relabels:
         return draws
     return replace(draws, values=_stable_pivot(search, draws.values).standardise(draws.values))

@@ -26,6 +26,7 @@ from conjugacy.mixtures.updates import Estimate, Restarts, precision_factors
 SUBSAMPLE = 2_048
 EXTREMES = 32  # rows that a subsample always keeps
 ITERATIONS = 24
+SPARSE = 0.5  # a concentration above which label Gibbs needs no help to fill and empty components
 UPDATE_BUDGET = 0.004  # nominal seconds, within which the model's own updates are plentiful
 
 # The starts take these kinds in turn. The first two are EM from well-spread seeds, with one
@@ -42,11 +43,16 @@ COLLAPSE = (
 
 @dataclass(frozen=True)
 class Starts:
-    """Parameters at some points, their log likelihoods, and which have a component switched off."""
+    """Parameters at some points, their log likelihoods, and how many components each has off."""
 
     values: dict[str, np.ndarray]
     log_likelihood: np.ndarray
-    short: np.ndarray
+    unused: np.ndarray
+
+    @property
+    def short(self) -> np.ndarray:
+        """Which points have a component switched off."""
+        return self.unused > 0
 
     @property
     def gap(self) -> float:
@@ -126,6 +132,14 @@ class Search:
         """The model's initial point, and then the user's, as (points, dimension)."""
         return np.array([self.target.coordinates.start(each) for each in [{}, *self.initvals]])
 
+    @cached_property
+    def sparse(self) -> bool:
+        """Whether the prior expects many components to be empty. Starts then use few of them too."""
+        target = self.target
+        if not (target.dirichlet and target.relabels):
+            return target.symmetry.but_for_sticks
+        return bool(target.concentration(target.values(self._initial[:1])).max() < SPARSE)
+
     def without_initvals(self) -> "Search":
         """A search that depends on the model and its data alone."""
         other = Search(self.target, self.conditionals, (), self.progress)
@@ -151,7 +165,11 @@ class Search:
         sample = _subsample(table, max(SUBSAMPLE, 16 * layout.count * layout.columns), rng)
         fit = _cluster(sample, Restarts(layout, floor, None, pooling, off), kinds, rng)
         anonymous = symmetry.exchangeable or symmetry.ordered is not None
-        index = np.arange(len(off))[:, None], _places(fit.means, off, anonymous, rng)
+        if self.sparse:
+            order = np.argsort(-fit.weights, axis=1, kind="stable")
+        else:
+            order = _places(fit.means, off, anonymous, rng)
+        index = np.arange(len(off))[:, None], order
         fit = replace(fit, **{f: getattr(fit, f)[index] for f in ("weights", "means", "factors")})
         components, found = fit.components(layout), {OFF: off[index].T}
         if isinstance(likelihood, Independent):
@@ -178,6 +196,9 @@ class Search:
         short = max(count // 4, min(components, count // 2) if named else 0)
         off = np.zeros((count + len(initial), components), bool)
         off[count - short : count, -1] = True
+        if self.sparse:
+            used = np.geomspace(1, components + 1, count, endpoint=False).astype(int)
+            off[:count] = np.arange(components) >= rng.permutation(used)[:, None]
         own = np.arange(len(off)) >= count
         centres = np.concatenate([np.tile(initial[0], (count, 1)), initial])
         jittered = centres + rng.uniform(-1, 1, centres.shape)
@@ -206,7 +227,7 @@ class Search:
         if not (sound := ~likelihood.emissions.collapsed(values, count)).any():
             raise ImproperError(COLLAPSE)
         values, totals = select(values, sound), likelihood.total(values, count)[sound]
-        return Starts(values, totals, values.pop(OFF).any(0))
+        return Starts(values, totals, values.pop(OFF).sum(0))
 
 
 def _matched(labels: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:

@@ -1,7 +1,9 @@
 """The posterior of a mixture's parameters, with the labels summed out."""
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -101,6 +103,34 @@ class Target:
         self.weighing = self.mixture.weighing
         self.moving = [name for name in symmetry.names if name in self.names]
         self.relabels = symmetry.exchangeable and bool(self.moving)
+
+    @cached_property
+    def dirichlet(self) -> str | None:
+        """The variable, if the weights are one Dirichlet vector that nothing else reads."""
+        if len(self.weighing) != 1 or self.mixture.transitions is not None:
+            return None
+        [name], logs = self.weighing, self.likelihood.log_weights
+        prior, variable = self.structure.factors[name], self.structure.variables[name]
+        plain = (
+            self.users(name) == [name]
+            and not variable.restriction
+            and name not in self.mixture.emitting
+        )
+        if not (plain and prior.distribution == "Dirichlet" and prior.pieces and logs.of_variables):
+            return None
+        found, own = logs(self.data.probe), np.log(self.data.probe.values[name])
+        return name if found.shape == own.shape and np.allclose(found, own) else None
+
+    def concentration(self, values: Values) -> np.ndarray:
+        """The parameter of the `dirichlet` prior, (K or 1, points or 1)."""
+        [piece] = self.structure.factors[self.dirichlet or ""].pieces or ()
+        return Points(self.data, values)(piece.arguments[1].expression)
+
+    def restricted(self, rows: np.ndarray) -> Self:
+        """The posterior given only some of the mixture's rows."""
+        other = copy(self)
+        other.likelihood = self.likelihood.restricted(rows)
+        return other
 
     def users(self, name: str) -> list[str]:
         """The factors that read a variable, its own prior included and the mixture left out."""

@@ -49,3 +49,12 @@ def in_chunks(values: Values, count: int, size: int) -> Iterator[tuple[Values, i
     """Batches of at most `size` of the `count` points, each with its own number of points."""
     for start in range(0, count, size):
         yield select(values, slice(start, start + size)), min(size, count - start)
+
+
+def log_beta_draws(shapes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw v ~ Beta(*shapes), and return log v and log(1 - v), stacked like `shapes`.
+
+    It uses Gamma(a) = Gamma(a + 1) U^(1/a), so that neither v nor 1 - v underflows.
+    """
+    logs = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
+    return logs - np.logaddexp(*logs)

@@ -1,10 +1,10 @@
 """Metropolis steps, given the labels, for a variable that has no exact conditional."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.algebra.steps import Domain
@@ -16,6 +16,10 @@ from conjugacy.model.factors import Space
 GRID = 6
 LADDER = np.r_[0, 4.0 ** np.arange(-4, 17), -(4.0 ** np.arange(-4, 17))]
 ZOOM = np.array([0, -0.6, -0.3, -0.1, 0.1, 0.3, 0.6, 1.2, 2.0])
+_MAPS: dict[Domain, tuple[Any, Any]] = {
+    Domain.UNIT: (logit, expit),
+    Domain.POSITIVE: (np.log, np.exp),
+}
 
 type Extra = Callable[[Values, int], np.ndarray]
 
@@ -62,21 +66,18 @@ class Whole:
         return 0.2
 
 
-class ByComponent:
-    """A block for each component, for a variable of which each component reads its own part.
+class Elements:
+    """A variable's elements, as (K, size, points) in coordinates of their own, and their prior.
 
-    The elements must be independent a priori, and only the emissions may read them. The blocks
-    are then independent given the labels, and all of them move at the cost of one.
+    The coordinates are logarithms of positive values and logits of probabilities.
     """
 
     def __init__(self, target: Target, name: str, axis: int) -> None:
         self.name, self.axis, self.data = name, axis, target.data
-        self.emissions, self.variable = (
-            target.likelihood.emissions,
-            target.structure.variables[name],
-        )
+        self.variable = target.structure.variables[name]
         self.shape = np.moveaxis(np.empty(self.data.shape(name)), axis, 0).shape
         self.size = int(np.prod(self.shape[1:]))
+        self._forward, self._backward = _MAPS.get(self.variable.domain, (np.array, np.array))
         pieces = target.structure.factors[name].pieces
         # Only PyMC's density knows the ends of other supports.
         if pieces and self.variable.support in (Space.REAL, Space.POSITIVE, Space.UNIT):
@@ -88,38 +89,52 @@ class ByComponent:
     def _blocks(self, array: np.ndarray) -> np.ndarray:
         return np.moveaxis(array, self.axis, 0).reshape(self.shape[0], self.size, -1)
 
+    def _whole(self, blocks: np.ndarray) -> np.ndarray:
+        return np.moveaxis(blocks.reshape(*self.shape, -1), 0, self.axis)
+
     def coordinates(self, values: Values) -> np.ndarray:
-        forward = {Domain.UNIT: logit, Domain.POSITIVE: np.log}.get(self.variable.domain, np.array)
-        return self._blocks(forward(values[self.name]))  # type: ignore[operator]
+        return self._blocks(self._forward(values[self.name]))
 
     def value(self, coordinates: np.ndarray) -> np.ndarray:
-        back = {Domain.UNIT: expit, Domain.POSITIVE: np.exp}.get(self.variable.domain, np.array)
-        return np.moveaxis(back(coordinates).reshape(*self.shape, -1), 0, self.axis)  # type: ignore[operator]
+        return self._whole(self._backward(coordinates))
+
+    def log_prior(self, values: Values) -> np.ndarray:
+        """The prior's log density of each component's coordinates, (K, points)."""
+        value = values[self.name]
+        terms = np.broadcast_to(self._log_prior(Points(self.data, values)), value.shape)
+        if self.variable.domain <= Domain.POSITIVE:
+            terms = terms + np.log(value)
+        if self.variable.domain == Domain.UNIT:
+            terms = terms + np.log1p(-value)
+        return self._blocks(terms).sum(1)
+
+    def redraw(
+        self, values: Values, chosen: np.ndarray, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """Draw the elements of the `chosen` components, (K, points), from their prior."""
+        fresh = self.data.draw_forward(self.name, Points(self.data, values), chosen.shape[1], rng)
+        fresh = fresh.clip(*LIMITS.get(self.variable.support, (None, np.inf)))
+        blocks = np.where(chosen[:, None], self._blocks(fresh), self._blocks(values[self.name]))
+        return {**values, self.name: self._whole(blocks)}
+
+
+class ByComponent(Elements):
+    """A block for each component, for a variable of which each component reads its own part.
+
+    The elements must be independent a priori, and only the emissions may read them. The blocks
+    are then independent given the labels, and all of them move at the cost of one.
+    """
+
+    def __init__(self, target: Target, name: str, axis: int) -> None:
+        super().__init__(target, name, axis)
+        self.emissions = target.likelihood.emissions
 
     def log_density(self, coordinates: np.ndarray, values: Values) -> np.ndarray:
-        value = self.value(coordinates)
-        values = {**values, self.name: value}
-        terms = self._blocks(
-            np.broadcast_to(self._log_prior(Points(self.data, values)), value.shape)
-        )
-        if self.variable.domain == Domain.UNIT:
-            terms = terms + log_expit(coordinates) + log_expit(-coordinates)
-        elif self.variable.domain == Domain.POSITIVE:
-            terms = terms + coordinates
-        return terms.sum(1) + self.emissions.by_component(values, coordinates.shape[-1])
+        values = {**values, self.name: self.value(coordinates)}
+        return self.log_prior(values) + self.emissions.by_component(values, coordinates.shape[-1])
 
     def widths(self, values: Values) -> np.ndarray:
         return (1 + values[SIZES]) ** -0.5
-
-    def refresh_empty(self, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Draw the part of each component without rows from its prior, which is its conditional."""
-        empty = values[SIZES] == 0
-        if not self.variable.drawable or not empty.any():
-            return dict(values)
-        fresh = self.data.draw_forward(self.name, Points(self.data, values), empty.shape[1], rng)
-        fresh = fresh.clip(*LIMITS.get(self.variable.support, (None, np.inf)))
-        blocks = np.where(empty[:, None], self._blocks(fresh), self._blocks(values[self.name]))
-        return {**values, self.name: np.moveaxis(blocks.reshape(*self.shape, -1), 0, self.axis)}
 
 
 class Walk:
@@ -183,6 +198,11 @@ class Walk:
             return moves
 
         moved = self._sweep(values, shift)
-        return (
-            self.lines.refresh_empty(moved, rng) if isinstance(self.lines, ByComponent) else moved
-        )
+        # Without rows, a component's conditional is its prior, which may be far wider than a step.
+        if isinstance(self.lines, ByComponent) and self.lines.variable.drawable:
+            return (
+                self.lines.redraw(moved, empty, rng)
+                if (empty := values[SIZES] == 0).any()
+                else moved
+            )
+        return moved

@@ -42,6 +42,15 @@ class Components:
             & np.isfinite(self.factors).all(axis=(1, 2))
         ).reshape(self.batch)
 
+    @property
+    def variances(self) -> Floats:
+        """Each column's variance given the columns before it, (sets, K, columns); 0 if linear."""
+        if self.form == LINEAR:
+            return np.zeros_like(self.locations)
+        with np.errstate(all="ignore"):
+            diagonal = self.factors[..., :: self.columns + 1 if self.form == FULL else 1]
+            return np.minimum(0.5 / np.square(diagonal), 1e290)
+
     def _flattened(self, array: Floats) -> Floats:
         copy = np.empty((self.sets, self.count, array.shape[-1]))
         copy.reshape(*self.batch, *copy.shape[1:])[...] = array

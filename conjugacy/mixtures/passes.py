@@ -100,7 +100,10 @@ def responsibilities(rows: Rows, components: Components) -> Floats:
 
 
 def expected_statistics(
-    rows: Rows, components: Components, scatter: Scatter = "none", variance_floor: float = 0.0
+    rows: Rows,
+    components: Components,
+    scatter: Scatter = "none",
+    variance_floor: Floats | float = 0.0,
 ) -> ComponentStatistics:
     """The log likelihood, and statistics with each row shared by its responsibilities.
 
@@ -136,6 +139,17 @@ def draw_labels(
     uniforms = rng.random(out=_per_row(rows, components))
     statistics, labels = _statistics(rows, components, kernels.DRAWN, scatter, labels=uniforms)
     return _unpadded(labels, rows, components).astype(np.intp), statistics
+
+
+def drawn_statistics(
+    rows: Rows, components: Components, rng: np.random.Generator, scatter: Scatter = "none"
+) -> ComponentStatistics:
+    """The statistics of `draw_labels` alone, for a Gibbs sampler.
+
+    A scatter is resolved only as finely as matters beside its component's present variance.
+    """
+    uniforms, floor = rng.random(out=_per_row(rows, components)), components.variances / 100
+    return _statistics(rows, components, kernels.DRAWN, scatter, floor, labels=uniforms)[0]
 
 
 def draw_counts(
@@ -175,7 +189,7 @@ def _statistics(
     components: Components,
     rule: int,
     scatter: Scatter,
-    variance_floor: float = 0.0,
+    variance_floor: Floats | float = 0.0,
     labels: Floats = _UNUSED,
     table: Floats = _UNUSED,
 ) -> tuple[ComponentStatistics, Floats]:

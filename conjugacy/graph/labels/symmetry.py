@@ -234,19 +234,21 @@ def _with_sticks(mixture: FiniteMixture, symmetry: Symmetry) -> Symmetry:
     )
 
 
+def has_separate_elements(mixture: FiniteMixture, name: str) -> bool:
+    """Whether a variable's elements are independent given its parents, and no transform cuts it."""
+    rv = unwrap(mixture.data.graph.free[name])
+    scalar = arguments_of(rv) is not None and not rv.owner.op.ndim_supp
+    return scalar and not mixture.links.variables[name].restriction
+
+
 def is_by_component(mixture: FiniteMixture, name: str, axis: int) -> bool:
     """Whether a variable's elements are independent a priori, and each component reads its own.
 
     For every pair of components, one bit of their numbers differs. So it is enough to change the
     elements that have a bit set, or clear, and to see that the other components stay the same.
     """
-    data, graph, count = mixture.data, mixture.data.graph, mixture.count
-    rv = unwrap(graph.free[name])
-    if (
-        arguments_of(rv) is None
-        or rv.owner.op.ndim_supp
-        or mixture.links.variables[name].restriction
-    ):
+    data, count = mixture.data, mixture.count
+    if not has_separate_elements(mixture, name):
         return False
     values = {each: symbols(each, data.shape(each)) for each in mixture.emitting | {name}}
     before, numbers = Fingerprints(data, values), np.arange(count)

@@ -248,9 +248,8 @@ class GaussianEmissions(FusedEmissions):
         if not any(spread.unknowns for spread in spreads):
             return np.zeros(count, bool)
         components = self.unweighted(values, count)
-        stride = self.rows.columns + 1 if self.scatter == "full" else 1
         least = np.maximum(1e-6 * self._resolution, 1e-15 * np.abs(components.locations))
-        narrow = (components.factors[..., ::stride] * least > 1).any(-1)
+        narrow = (np.sqrt(components.variances) < least).any(-1)
         if not narrow.any() or not components.valid.all():
             return narrow.any(1)
         return (narrow & (passes.expected_statistics(self.rows, components).counts > 1.5)).any(1)

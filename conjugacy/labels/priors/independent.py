@@ -71,7 +71,7 @@ class Independent(Likelihood):
     ) -> dict[str, np.ndarray]:
         drawn, scatter = [], self.emissions.scatter
         for chunk in in_chunks(values, count, max(1, 16 * CHUNK_VALUES // self.rows.count)):
-            statistics = passes.draw_labels(self.rows, self.at(*chunk), rng, scatter)[1]
+            statistics = passes.drawn_statistics(self.rows, self.at(*chunk), rng, scatter)
             drawn.append(self.given_statistics(statistics))
         return join(drawn)
 
@@ -79,8 +79,9 @@ class Independent(Likelihood):
         self, values: Values, count: int, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         components, scatter = self.at(values, count), self.emissions.scatter
+        floor = components.variances / 100
         return self.given_statistics(
-            passes.expected_statistics(self._distinct, components, scatter)
+            passes.expected_statistics(self._distinct, components, scatter, floor)
         )
 
     def given(self, shares: np.ndarray) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from conjugacy.algebra.expressions import Expression, Points, call
 from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.graph.labels.symmetry import Symmetry
 from conjugacy.labels.priors.concentration import Step, WeightUpdate
-from conjugacy.labels.values import COUNTS, LIMITS, Values, choose
+from conjugacy.labels.values import COUNTS, LIMITS, OFF, Values, choose, log_beta_draws
 from conjugacy.model.factors import Space
 from conjugacy.numerics.compiling import kernel
 
@@ -94,7 +94,7 @@ class StickUpdate(WeightUpdate):
         self.length = self.data.shape(self.name)[0] - (self.sticks.ending == "weights")
         self.used = self.count - (self.sticks.ending in ("weights", "rest"))  # sticks that count
 
-    def _parameters(self, values: Values, count: int) -> list[np.ndarray]:
+    def parameters(self, values: Values, count: int) -> list[np.ndarray]:
         """The a and b of every stick, each as (sticks, count)."""
         points, graphs = Points(self.data, values), (self.sticks.a, self.sticks.b)
         return [
@@ -109,7 +109,7 @@ class StickUpdate(WeightUpdate):
         return own, later
 
     def log_marginal(self, values: Values, count: int) -> np.ndarray:
-        (a, b), (own, later) = self._parameters(values, count), self._counts(values)
+        (a, b), (own, later) = self.parameters(values, count), self._counts(values)
         reached, terms = own + later > 0, np.zeros(own.shape)
         at_a, at_b = a[reached], b[reached]
         terms[reached] = betaln(at_a + own[reached], at_b + later[reached]) - betaln(at_a, at_b)
@@ -117,24 +117,29 @@ class StickUpdate(WeightUpdate):
 
     def _swap(self, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
         dealt = values[_DEALT].T.copy()
-        a, b = (each.T.astype(float, order="C") for each in self._parameters(values, len(dealt)))
+        a, b = (each.T.astype(float, order="C") for each in self.parameters(values, len(dealt)))
         order = np.tile(np.arange(self.count), (len(dealt), 1))
         _swap_components(dealt, a, b, rng.random((len(dealt), SWAPS, 3)), order)
-        return self.symmetry.permute(values, order.T) | {_DEALT: dealt.T}
+        masks = {OFF: np.take_along_axis(values[OFF], order.T, 0)} if OFF in values else {}
+        return self.symmetry.permute(values, order.T) | masks | {_DEALT: dealt.T}
 
     def _draw(self, values: Values, rng: np.random.Generator) -> np.ndarray:
         """The variable, from its conditional."""
-        shapes = np.add(self._parameters(values, values[_DEALT].shape[1]), self._counts(values))
-        # In logs, as Gamma(a) = Gamma(a + 1) U^(1/a), so that no stick rounds to 1.
-        logs = (
-            np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
-        )
-        taken, left = logs - np.logaddexp(*logs)
+        shapes = np.add(self.parameters(values, values[_DEALT].shape[1]), self._counts(values))
+        return self.value_of(*log_beta_draws(shapes, rng))
+
+    def value_of(self, taken: np.ndarray, left: np.ndarray) -> np.ndarray:
+        """The variable, from log v and log(1 - v)."""
+        if self.sticks.ending != "weights":
+            return np.exp(taken).clip(*LIMITS[Space.UNIT])
+        return np.exp(_log_weights("weights", self.count, taken, left)).clip(*LIMITS[Space.SIMPLEX])
+
+    def pieces(self, values: Values) -> np.ndarray:
+        """The log length of each piece of the stick, and then of any that is left over."""
         if self.sticks.ending == "weights":
-            return np.exp(_log_weights("weights", self.count, taken, left)).clip(
-                *LIMITS[Space.SIMPLEX]
-            )
-        return np.exp(taken).clip(*LIMITS[Space.UNIT])
+            return np.log(values[self.name])
+        v = values[self.name][: self.used]
+        return _log_weights("rest", self.used + 1, np.log(v), np.log1p(-v))
 
     def __call__(
         self, values: Values, steps: Sequence[Step], rng: np.random.Generator

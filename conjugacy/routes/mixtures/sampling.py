@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import lgamma
 
 import numpy as np
 
@@ -70,8 +71,22 @@ class MixturePlan:
 
     def sample(self, request: Request, problem: Problem) -> Run:
         target = Target(self.parameters, self.likelihood, self.symmetry, problem.statistics)
-        normalised = problem.whole.unnormalised is None
-        return _as_run(self, target, _draw_parameters(self, target, request), normalised)
+        log_mass = self._log_prior_mass(problem.whole)
+        draws = _draw_parameters(self, target, request, evidence=log_mass is not None)
+        return _as_run(self, target, draws, log_mass)
+
+    def _log_prior_mass(self, whole: Factorization) -> float | None:
+        """The log of the prior's mass, if that is known.
+
+        An `ordered` transform keeps one of the K! equally likely orders of exchangeable components.
+        """
+        mixture, ordered = self.likelihood.mixture, self.symmetry.ordered
+        known = {mixture.label} if mixture.transitions is not None else set()
+        known |= {ordered} if ordered and whole.factors[ordered].pieces else set()
+        doubtful = [f for f in whole.factors.values() if f.unnormalised and f.name not in known]
+        if doubtful or (mixture.sticks and mixture.sticks.ending == "dropped"):
+            return None
+        return -lgamma(mixture.count + 1) if ordered else 0.0
 
 
 def plan_mixture(
@@ -150,7 +165,9 @@ class _Drawn(dict[str, np.ndarray]):
         return self[name]
 
 
-def _draw_parameters(route: MixturePlan, target: Target, request: Request) -> MixtureDraws:
+def _draw_parameters(
+    route: MixturePlan, target: Target, request: Request, evidence: bool
+) -> MixtureDraws:
     shape, rng = (request.chains, request.draws), request.rng
     if not target.names:
         target.likelihood.memberships({}, 1)  # raises if some row is impossible
@@ -158,13 +175,14 @@ def _draw_parameters(route: MixturePlan, target: Target, request: Request) -> Mi
         return MixtureDraws({}, shape, "", log_evidence=evidence)
     with progress_bar("Sampling", shape[0] * shape[1], request.progressbar) as advance:
         search = Search(target, Conditionals(target, route.given), request.initvals, advance)
-        return sample_parameters(search, shape, rng)
+        return sample_parameters(search, shape, rng, evidence)
 
 
-def _as_run(route: MixturePlan, target: Target, draws: MixtureDraws, normalised: bool) -> Run:
+def _as_run(route: MixturePlan, target: Target, draws: MixtureDraws, log_mass: float | None) -> Run:
     attrs: dict[str, object] = {"relabelled": int(route.relabels)}
-    if normalised and draws.log_evidence[0] is not None:
-        attrs |= dict(zip(("log_evidence", "log_evidence_error"), draws.log_evidence, strict=True))
+    evidence, error = draws.log_evidence
+    if log_mass is not None and evidence is not None and not draws.problem:
+        attrs |= {"log_evidence": evidence - log_mass, "log_evidence_error": error}
     exact = [*filter(None, [target.mixture.label]), *target.forward]
     steps = [f"sampled {listed(target.names)} by {draws.method}"] * bool(target.names)
     steps += [f"drew {listed(exact)} exactly"] * bool(exact)
