@@ -1,71 +1,30 @@
 """Each sampler of mixtures against a sum over every labelling of a few rows."""
 
-from dataclasses import dataclass
-from itertools import product
+from functools import cache
 
-import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import logsumexp
 
-import conjugacy as cj
-from conjugacy.labels import independence, population, sampling
+from conjugacy.labels import evidence as evidence_module
+from conjugacy.labels import independence, population, sampling, splits
 from conjugacy.labels.priors.independent import Independent
+from tests.labels.enumeration import (
+    COUNTS,
+    MEANS,
+    Y,
+    dirichlet_labels,
+    enumerate_labels,
+    evidence_error,
+    grid,
+    largest_error,
+    normal_grid,
+)
 
 ORDERED = pm.distributions.transforms.ordered
-Y = np.array([-1.3, -0.6, 0.4, 1.9, 2.6])
-COUNTS = np.array([0, 0, 1, 4, 7, 9])
-MEANS = np.linspace(-12, 12, 601)
-
-
-@dataclass
-class Grid:
-    """One component's parameters: log prior masses (g,), row scores (rows, g), and a quantity."""
-
-    log_prior: np.ndarray
-    scores: np.ndarray
-    quantity: np.ndarray
-
-
-def grid(log_prior, scores, quantity):
-    return Grid(log_prior - logsumexp(log_prior), scores, quantity)
-
-
-def normal_grid(centre, spread, sigma, law=stats.norm):
-    return grid(
-        stats.norm.logpdf(MEANS, centre, spread), law.logpdf(Y[:, None], MEANS, sigma), MEANS
-    )
-
-
-def enumerate_labels(grids, concentration, ordered=False):
-    """P(label) (rows, K), P(same label) (rows, rows), E[own quantity] (rows,), log evidence."""
-    rows, a = len(grids[0].scores), np.asarray(concentration, float)
-    labels = np.array(list(product(range(len(grids)), repeat=rows)))
-    masses, expected = [], []
-    for z in labels:
-        counts = np.bincount(z, minlength=len(a))
-        mass = (gammaln(a + counts) - gammaln(a)).sum() + gammaln(a.sum()) - gammaln(a.sum() + rows)
-        logs = [g.log_prior + g.scores[z == k].sum(0) for k, g in enumerate(grids)]
-        mass += sum(map(logsumexp, logs))
-        laws = [softmax(each) for each in logs]
-        if ordered:
-            joint = np.outer(*laws) * np.heaviside(
-                grids[1].quantity - grids[0].quantity[:, None], 0.5
-            )
-            mass += np.log(joint.sum())
-            laws = [joint.sum(1) / joint.sum(), joint.sum(0) / joint.sum()]
-        masses.append(mass)
-        expected.append(np.array([p @ g.quantity for p, g in zip(laws, grids, strict=True)])[z])
-    p = softmax(masses)
-    return (
-        np.tensordot(p, labels[..., None] == np.arange(len(a)), 1),
-        np.tensordot(p, labels[..., None] == labels[:, None], 1),
-        p @ np.array(expected),
-        logsumexp(masses),
-    )
 
 
 def exchangeable():
@@ -149,6 +108,49 @@ def lognormal_scales():
     return unknown_scales(False)
 
 
+def vague_priors():
+    """Label Gibbs alone would never fill an empty component. The means are integrated exactly."""
+    y, log_tau = np.array([-1.3, -1.0, -1.2, 4.9, 5.3, 5.0]), np.linspace(-2000, 10, 40_201)
+    with pm.Model() as model:
+        w, tau = pm.Dirichlet("w", np.ones(3)), pm.Gamma("tau", 0.01, 0.01, shape=3)
+        z, mu = pm.Categorical("z", w, shape=len(y)), pm.Normal("mu", 0, 100, shape=3)
+        pm.Normal("y", mu[z], tau=tau[z], observed=y)
+    masses = 0.01 * log_tau - 0.01 * np.exp(log_tau)
+    masses -= logsumexp(masses)
+
+    @cache
+    def log_marginal(rows):
+        own, tau = y[list(rows)], np.exp(log_tau)
+        precision = 1e-4 + len(own) * tau
+        squares = tau * (own**2).sum() - (tau * own.sum()) ** 2 / precision
+        terms = len(own) * (log_tau - np.log(2 * np.pi)) + np.log(1e-4 / precision) - squares
+        return logsumexp(masses + terms / 2)
+
+    def log_joint(z):
+        clusters = [log_marginal(tuple(np.flatnonzero(z == k))) for k in range(3)]
+        return dirichlet_labels(np.ones(3))(z) + sum(clusters)
+
+    with model:
+        pm.Deterministic("own", z * 0.0)
+    blank = grid(np.zeros(1), np.zeros((len(y), 1)), np.zeros(1))
+    return model, enumerate_labels([blank] * 3, log_joint)
+
+
+def unknown_concentration():
+    with pm.Model() as model:
+        w = pm.Dirichlet("w", pm.LogNormal("a", -2, 1.5) * np.ones(3))
+        z = pm.Categorical("z", w, shape=len(Y))
+        pm.Normal(
+            "y", pm.Deterministic("own", pm.Normal("mu", 0.5, 2, shape=3)[z]), 0.7, observed=Y
+        )
+    nodes = np.exp(stats.norm.ppf((np.arange(60) + 0.5) / 60, -2, 1.5))
+
+    def log_prior(z):
+        return logsumexp([dirichlet_labels([a] * 3)(z) for a in nodes]) - np.log(len(nodes))
+
+    return model, enumerate_labels([normal_grid(0.5, 2, 0.7)] * 3, log_prior)
+
+
 def poisson_exposures():
     exposure, rates = np.array([1, 0.5, 2, 1, 3, 1.5]), np.linspace(0.002, 40, 10_000)
     with pm.Model() as model:
@@ -193,23 +195,6 @@ def wishart_precisions():
     return model, enumerate_labels([both] * 2, [2, 2])
 
 
-def largest_error(case, draws=2000):
-    """In Monte Carlo standard errors, over the labels, their pairs and each row's own parameter."""
-    model, (shares, together, own, _) = case()
-    posterior = cj.sample(draws, chains=2, model=model, random_seed=5, quiet=True)["posterior"]
-    assert posterior.attrs["method"] == "mixture" and "not_converged" not in posterior.attrs
-    z, pairs = posterior["z"].values, np.triu_indices(len(own), 1)
-    compared = [((z[..., None] == z[..., None, :])[..., *pairs], together[pairs])]
-    if not posterior.attrs["relabelled"]:
-        compared.append((z == 1, shares[:, 1]))
-    errors = []
-    for found, exact in [*compared, (posterior["own"].values, own)]:
-        spread = np.sqrt(exact * (1 - exact)) if found.dtype == bool else found.std((0, 1))
-        size = np.minimum(az.ess(found * 1.0, chain_axis=0, draw_axis=1, method="mean"), 2 * draws)
-        errors.append(np.abs(found.mean((0, 1)) - exact) / (spread / np.sqrt(size) + 0.5 / draws))
-    return np.concatenate(errors).max(), posterior
-
-
 @pytest.mark.parametrize(
     "case",
     [
@@ -223,13 +208,18 @@ def largest_error(case, draws=2000):
         lognormal_scales,
         poisson_exposures,
         student_components,
+        vague_priors,
+        unknown_concentration,
         pytest.param(wishart_precisions, marks=pytest.mark.long),
     ],
 )
 def test_the_walkers_match_enumeration(case):
-    error, posterior = largest_error(case)
-    assert "log_evidence" not in posterior.attrs
+    error, posterior, evidence = largest_error(case)
     assert error < 4.5
+    if case is ordered_against_the_priors:  # how much of the prior the order keeps is not known
+        assert "log_evidence" not in posterior.attrs
+    else:
+        assert evidence_error(posterior, evidence + np.log(2) * (case is ordered_equal)) < 4.5
 
 
 @pytest.fixture
@@ -243,13 +233,23 @@ def independence_only(monkeypatch):
 
 @pytest.mark.parametrize("case", [unequal_priors, given_scales, student_components, ordered_equal])
 def test_independence_moves_match_enumeration(case, independence_only):
-    error, posterior = largest_error(case)
+    error, posterior, evidence = largest_error(case)
     assert error < 4.5
-    if case is ordered_equal:
-        assert "log_evidence" not in posterior.attrs
-    else:
-        off = posterior.attrs["log_evidence"] - case()[1][3]
-        assert abs(off) < 4.5 * posterior.attrs["log_evidence_error"]
+    assert evidence_error(posterior, evidence + np.log(2) * (case is ordered_equal)) < 4.5
+
+
+@pytest.mark.parametrize("case", [gamma_precisions, ordered_equal])
+def test_the_evidence_by_particles_matches_enumeration(case, monkeypatch):
+    monkeypatch.setattr(evidence_module, "MAX_BRIDGED", 0)
+    _, posterior, evidence = largest_error(case, 500)
+    assert evidence_error(posterior, evidence + np.log(2) * (case is ordered_equal)) < 4.5
+
+
+def test_enumeration_catches_a_split_without_its_jacobian(monkeypatch):
+    log_split = splits.SplitMerge._log_split
+    monkeypatch.setattr(splits.SplitMerge, "_log_split", lambda *a: log_split(*a) + a[2].sum(0) / 2)
+    monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
+    assert largest_error(gamma_precisions, 4000)[0] > 6
 
 
 def test_enumeration_catches_miscounted_labels(monkeypatch):
