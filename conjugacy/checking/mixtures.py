@@ -69,11 +69,13 @@ class MixtureComparison:
 
     def _labels(self, name: str, draws: Draws) -> None:
         draws = draws.thinned(max(LABEL_VALUES / self.mixture.rows, MIN_LABEL_DRAWS))
-        chosen, scores = rows(draws.values[name]) - self.mixture.first, []
-        start, impossible = 0, False
+        chosen, scores = self.mixture.by_row(draws.values[name]), []
+        known, start, impossible = self.mixture.known, 0, False
+        free = slice(None) if known is None else known.places.ravel()
         for values, count in self.likelihood.chunks(self._parameters(draws), draws.count):
-            own = chosen[None, :, start : (start := start + count)]
-            terms = self.likelihood.probabilities(values, count).swapaxes(0, 1)
+            labels = chosen[:, start : (start := start + count)]
+            own = labels[None, free]
+            terms = self.likelihood.conditionals(values, labels)[free].swapaxes(0, 1)
             impossible |= bool((np.take_along_axis(terms, own, 0) == 0).any())
             # Likeliest first: a score then means the same in every row and every numbering.
             order = np.argsort(-terms, axis=0)

@@ -16,6 +16,7 @@ from conjugacy.algebra.expressions import Points
 from conjugacy.labels.bumps import fit_bumps
 from conjugacy.labels.labelling import Pivot
 from conjugacy.labels.moves import TOTAL, LabelGibbs, MixtureWalkers, flattened
+from conjugacy.labels.priors.sticks import StickUpdate
 from conjugacy.labels.values import LIMITS, select
 from conjugacy.sampler.density import evaluate
 from conjugacy.sampler.moves import Difference, Jump, Path
@@ -80,17 +81,20 @@ def _from_the_prior(population: Population, count: int) -> dict[str, np.ndarray]
     walkers = cast(MixtureWalkers, population.walkers)
     target, ordered = walkers.target, walkers.target.symmetry.ordered
     variables, values = target.structure.variables, {}  # type: ignore[var-annotated]
-    drawable = all(variables[name].drawable or name == ordered for name in target.names)
-    if not drawable or target.structure.factors.keys() != set(target.names):
+    conditionals, sticks = cast(LabelGibbs, population.moves[0]).conditionals, target.mixture.sticks
+    if target.structure.factors.keys() != set(target.names):
         return None
     for name in target.names:
-        drawn = target.data.draw_forward(name, Points(target.data, values), count, walkers.rng)
-        values[name] = drawn.clip(*LIMITS.get(variables[name].support, (None, np.inf)))
-    return (
-        cast(LabelGibbs, population.moves[0]).conditionals.sort(values, ordered)
-        if ordered
-        else values
-    )
+        if sticks and name == sticks.name:
+            values[name] = StickUpdate(target.mixture, target.symmetry).from_prior(
+                values, count, walkers.rng
+            )
+        elif variables[name].drawable or name == ordered:
+            drawn = target.data.draw_forward(name, Points(target.data, values), count, walkers.rng)
+            values[name] = drawn.clip(*LIMITS.get(variables[name].support, (None, np.inf)))
+        else:
+            return None
+    return conditionals.sort(values, ordered) if ordered else values
 
 
 def _add_rows(population: Population, path: Path, size: int) -> Estimate | None:

@@ -27,7 +27,9 @@ from conjugacy.sampler.moves import Move
 
 SHARE_CENTRE, SHARE_SPREAD = -1.2, 1.3  # of the Normal law of logit f
 WIDTHS, CHANCES = np.array([0.45, 1.8]), np.array([0.75, 0.25])  # of the Normal laws of the gaps
-ACTIVE_ROWS = 12.0  # a component with fewer expected rows counts more as dormant
+ACTIVE_ROWS = 20.0  # a component with fewer expected rows counts more as dormant
+NEARNESS = 1.2  # a squared distance, in standard deviations, at which components are much alike
+SPARSITY = 3.0  # so that a merged-away weight seldom falls below all the other sticks
 FARTHEST = 200.0  # a log or logit beyond which a value may have been held at a limit
 
 
@@ -66,11 +68,8 @@ class _Sticks:
         self.logs, self.count = self.sticks.pieces, target.mixture.count
 
     def sparsity(self, values: Values) -> np.ndarray:
-        return (
-            1.5
-            * self.sticks.parameters(values, values[self.sticks.name].shape[1])[1][0]
-            / self.count
-        )
+        _, b = self.sticks.parameters(values, values[self.sticks.name].shape[1])
+        return SPARSITY * b[0] / self.count
 
     @staticmethod
     def _tails(logs: np.ndarray) -> np.ndarray:
@@ -195,31 +194,40 @@ class SplitMerge(Move):
             density -= ((y[self.pairs :] - shares.sum(0)) / 2 + np.log(2)).sum(0)
         return density + self.log_volume
 
-    def _chances(self, logs: np.ndarray, i: np.ndarray, dormant: np.ndarray) -> np.ndarray:
-        """The probability (K, points) that each component is the partner of component i."""
-        rows = self.rows * np.exp(logs[: self.target.mixture.count])
-        odds = np.where(dormant, np.exp(-rows), -np.expm1(-rows / ACTIVE_ROWS)) + 1e-100
-        odds[i, np.arange(len(i))] = 0
+    def _chances(
+        self, rows: np.ndarray, y: np.ndarray, i: np.ndarray, dormant: np.ndarray
+    ) -> np.ndarray:
+        """The probability (K, points) that each component is the partner of component i.
+
+        A split takes a `dormant` one, and a merge prefers an active one that is much like i.
+        `rows` is the number of rows that each component expects.
+        """
+        rows, each = rows[: len(y)], np.arange(len(i))
+        squares = np.square(y - y[i, :, each].T)
+        if self.pairs:
+            squares[:, : self.pairs] /= np.exp(y[i, self.pairs :, each].T)
+        likeness = np.nan_to_num(1 / np.square(1 + squares.sum(1) / NEARNESS))
+        odds = np.where(dormant, np.exp(-rows), -np.expm1(-rows / ACTIVE_ROWS) * likeness) + 1e-100
+        odds[i, each] = 0
         return odds / odds.sum(0)
 
-    def propose(self, values: Values, rng: np.random.Generator) -> tuple[Values, np.ndarray]:
-        """New values, and the log of all but the likelihood in Metropolis's ratio."""
+    def propose(
+        self, values: Values, rows: int, rng: np.random.Generator
+    ) -> tuple[Values, np.ndarray]:
+        """New values, and the log of all but the likelihood in Metropolis's ratio, for so many rows."""
         logs, x, weights = self.weights.logs(values), self._coordinates(values), self.weights
         (count, size, walkers), each = x.shape, np.arange(x.shape[-1])
         splits = rng.random(walkers) < 0.5
-        i = _pick(np.exp(logs[:count]), rng)
-        j = _pick(forward := self._chances(logs, i, splits), rng)
+        i, y = _pick(np.exp(logs[:count]), rng), self.frame @ x + self.origin
+        j = _pick(forward := self._chances(rows * np.exp(logs), y, i, splits), rng)
         total = np.logaddexp(logs[i, each], logs[j, each])
-        shapes = weights.sparsity(values) + np.array([0 * total, self.rows * np.exp(total)])
+        shapes = weights.sparsity(values) + np.array([0 * total, rows * np.exp(total)])
         odds = rng.normal(SHARE_CENTRE, SHARE_SPREAD, walkers)
         old = np.array([logs[j, each], logs[i, each]]) - total
         new = np.where(splits, log_expit([odds, -odds]), log_beta_draws(shapes, rng))
         apart, together = np.where(splits, new, old), np.where(splits, old, new)
 
-        f, (y_i, y_j) = (
-            np.exp(apart[0]),
-            (self.frame @ x[k, :, each].T + self.origin for k in (i, j)),
-        )
+        f, y_i, y_j = np.exp(apart[0]), y[i, :, each].T, y[j, :, each].T
         drawn = rng.standard_normal((size, walkers)) * np.where(
             rng.random(walkers) < CHANCES[0], *WIDTHS
         )
@@ -240,13 +248,16 @@ class SplitMerge(Move):
         ratio = np.where(splits, 1, -1) * (log_merge - self._log_split(merged, apart, gaps))
         ratio += np.sum(after - before, axis=0) - weights.log_prior(logs, values) + new[1] - old[1]
         logs[j, each], logs[i, each] = total + new
-        ratio += np.log(self._chances(logs, i, ~splits)[j, each] / forward[j, each])
+        y[i, :, each], y[j, :, each] = first.T, second.T
+        ratio += np.log(
+            self._chances(rows * np.exp(logs), y, i, ~splits)[j, each] / forward[j, each]
+        )
         logs, proposed = weights.arrange(logs, proposed, rng)
         return proposed, np.where(usable, ratio + weights.log_prior(logs, proposed), -np.inf)
 
     def __call__(self, walkers: MixtureWalkers, adapt: bool) -> float:  # type: ignore[override]
-        self.rows = self.target.mixture.repeats[walkers.target.likelihood.included].sum()
-        offers = (self.propose(walkers.values, walkers.rng) for _ in range(self.tries))
+        rows = self.target.mixture.repeats[walkers.target.likelihood.included].sum()
+        offers = (self.propose(walkers.values, rows, walkers.rng) for _ in range(self.tries))
         return float(np.mean([walkers.offer_values(*offer) for offer in offers]))
 
 

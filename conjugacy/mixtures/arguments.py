@@ -6,8 +6,8 @@ import numpy as np
 
 from conjugacy.errors import BoundaryError, ImproperError, InvalidInputError
 from conjugacy.mixtures.covariances import CovarianceLayout
-from conjugacy.mixtures.fitting import pooled_statistics
-from conjugacy.mixtures.rows import Floats, Rows
+from conjugacy.mixtures.fitting import Source, pooled_statistics
+from conjugacy.mixtures.rows import Floats
 from conjugacy.mixtures.updates import Hyperparameters
 from conjugacy.numerics.matrices import cholesky
 
@@ -46,7 +46,7 @@ def positive_blocks(
     raise InvalidInputError(f"{name} should be {demand}.")
 
 
-def prior_of(estimator: Any, rows: Rows, layout: CovarianceLayout) -> Hyperparameters:
+def prior_of(estimator: Any, rows: Source, layout: CovarianceLayout) -> Hyperparameters:
     """The estimator's `*_prior` arguments, with defaults taken from the rows."""
     concentration = estimator.weight_concentration_prior
     if concentration is None:

@@ -2,11 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -20,12 +23,14 @@ from conjugacy.mixtures.arguments import finite_array, positive_blocks, prior_of
 from conjugacy.mixtures.components import Components, factors_of_precisions
 from conjugacy.mixtures.covariances import COVARIANCE_TYPES, CovarianceLayout
 from conjugacy.mixtures.fitting import (
+    Source,
     ascend,
     kmeans,
     kmeans_plus_plus,
     pooled_statistics,
     seeding_candidates,
 )
+from conjugacy.mixtures.partitions import Partitions, is_partitioned
 from conjugacy.mixtures.rows import Floats, Rows, checked_weights
 from conjugacy.mixtures.updates import (
     Estimate,
@@ -145,23 +150,46 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.degrees_of_freedom_prior = degrees_of_freedom_prior
         self.covariance_prior = covariance_prior
 
-    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Keep the best of `n_init` runs. A row of weight 3 counts as three copies."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+    ) -> Self:
+        """Fit the mixture, and keep the best of `n_init` runs.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), paths, or a Dask collection
+            Files, given as a path, a pattern or a list, are read a chunk at a time in every
+            iteration. A Dask DataFrame or array is reduced on its workers.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,) or str, default=None
+            A row of weight 3 counts as three copies. For files and Dask, it names a column.
+        columns : list of str, default=None
+            For files and Dask, the columns to fit. None takes them all.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> x = np.array([[0.0], [0.2], [9.0], [9.4]])
+        >>> np.sort(cj.GaussianMixture(2, random_state=0).fit(x).means_[:, 0])
+        array([0.1, 9.2])
+        """
         self._validate_params()
         resume = self.warm_start and hasattr(self, "converged_")
-        values = self._validated(X, reset=not resume, ensure_min_samples=2)
-        if sample_weight is not None:
-            weights = checked_weights(sample_weight, len(values))
-            values, sample_weight = values[weights > 0], weights[weights > 0]
-            if not len(values):
-                raise InvalidInputError("Every sample weight is zero, so there is nothing to fit.")
+        source, values, rows = self._read(X, sample_weight, columns, reset=not resume)
         if len(values) < self.n_components:
             raise InvalidInputError(
                 f"Expected n_samples >= n_components, but got n_components = {self.n_components} "
                 f"and n_samples = {len(values)} of positive weight. Use fewer components."
             )
-        rows = Rows(values, sample_weight)
-        method = self._method(rows)
+        method = self._method(source)
         rng = check_random_state(self.random_state)
 
         runs = []
@@ -169,7 +197,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             self._say(f"Initialization {attempt}")
             start = self._resumed(method) if resume else self._start(values, rows, method, rng)
             previous = self.lower_bound_ if resume else -np.inf
-            run = ascend(rows, method, start, self.tol, self.max_iter, previous, self._progress)
+            run = ascend(source, method, start, self.tol, self.max_iter, previous, self._progress)
             outcome = "converged" if run.converged else "did not converge"
             self._say(f"Initialization {outcome}.", f" lower bound {run.objective:.5f}.")
             runs.append(run)
@@ -235,7 +263,35 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def _validated(self, X: ArrayLike, **options: Any) -> NDArray:
         return validate_data(self, X, dtype=[np.float64, np.float32], **options)
 
-    def _method(self, rows: Rows) -> MaximumLikelihood:
+    def _partitions(self, X: Any, weight: Any, columns: Any, reset: bool) -> Partitions:
+        source = Partitions(X, columns, weight)
+        sample = source.sample.values
+        self._validated(
+            pd.DataFrame(sample, columns=source.names) if source.named else sample, reset=reset
+        )
+        return source
+
+    def _read(
+        self, X: Any, weights: Any, columns: Any, reset: bool
+    ) -> tuple[Source, NDArray, Rows]:
+        """All the rows of positive weight, and those from which to start, as values and as rows."""
+        if is_partitioned(X):
+            source = self._partitions(X, weights, columns, reset)
+            values, weights = source.sample.values, source.sample.weights
+            return source, values, Rows(values, weights * (source.total_weight / weights.sum()))
+        if columns is not None:
+            raise InvalidInputError(
+                "columns is for files and Dask. Select the columns of X itself."
+            )
+        values = self._validated(X, reset=reset, ensure_min_samples=2)
+        if weights is not None:
+            weights = checked_weights(weights, len(values))
+            values, weights = values[weights > 0], weights[weights > 0]
+            if not len(values):
+                raise InvalidInputError("Every sample weight is zero, so there is nothing to fit.")
+        return (rows := Rows(values, weights)), values, rows
+
+    def _method(self, rows: Source) -> MaximumLikelihood:
         layout = CovarianceLayout(self.covariance_type, self.n_components, rows.columns)
         given = None
         if self.covariances is not None:
@@ -347,14 +403,27 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
     def _scored(self, X: ArrayLike, weights: ArrayLike | None = None) -> tuple[Rows, Components]:
         layout = self._fitted_layout()
+        if is_partitioned(X):
+            raise InvalidInputError(
+                "A result for each row needs the rows in memory. Read them in chunks, or use Dask's map_partitions."
+            )
         rows = Rows(self._validated(X, reset=False), weights)
         return rows, self._estimate(layout).components(layout)
 
     def _log_likelihood(self, X: ArrayLike, weights: ArrayLike | None) -> tuple[float, float]:
-        rows, components = self._scored(X, weights)
+        rows: Source
+        if is_partitioned(X):
+            layout = self._fitted_layout()
+            names = getattr(self, "feature_names_in_", np.empty(0)).tolist() or None
+            rows = self._partitions(X, weights, names, reset=False)
+            components = self._estimate(layout).components(layout)
+        else:
+            rows, components = self._scored(X, weights)
         if not rows.total_weight:
             raise InvalidInputError("Every sample weight is zero, so there is nothing to score.")
-        return float(passes.log_likelihood(rows, components)), rows.total_weight
+        return float(
+            rows.summed(partial(passes.log_likelihood, components=components))
+        ), rows.total_weight
 
     def _n_parameters(self) -> int:
         layout = self._fitted_layout()

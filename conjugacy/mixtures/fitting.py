@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,6 +23,16 @@ _KMEANS_TOLERANCE = 1e-4
 _KMEANS_ITERATIONS = 300
 
 
+class Source(Protocol):
+    """Rows in memory, or in parts that are read in turn."""
+
+    columns: int
+    total_weight: float
+
+    def summed[T](self, function: Callable[[Rows], T]) -> T:
+        """Apply a function to each part of the rows, and add the results."""
+
+
 @dataclass(frozen=True)
 class Ascent:
     """Where a run, or a batch of runs, ended, and its objective before each update."""
@@ -37,7 +47,7 @@ class Ascent:
 
 
 def ascend(
-    rows: Rows,
+    rows: Source,
     method: MaximumLikelihood,
     estimate: Estimate,
     tolerance: float,
@@ -53,7 +63,8 @@ def ascend(
     variational = isinstance(method, Variational)
 
     def statistics_at(components: Components) -> ComponentStatistics:
-        return expected_statistics(rows, components, scatter, method.regularization)
+        floor = method.regularization
+        return rows.summed(lambda part: expected_statistics(part, components, scatter, floor))
 
     if variational and estimate.posterior is None:
         estimate = method.update(statistics_at(estimate.components(method.layout)))
@@ -71,10 +82,14 @@ def ascend(
     return Ascent(estimate, objectives, converged=False)
 
 
-def pooled_statistics(rows: Rows, scatter: Scatter) -> ComponentStatistics:
+def pooled_statistics(rows: Source, scatter: Scatter) -> ComponentStatistics:
     """The statistics of all rows together, as one component."""
-    everything = Components.diagonal(0.0, rows.strips[:1, :, 0], 1.0)
-    return likeliest_statistics(rows, everything, scatter)
+
+    def pooled(part: Rows) -> ComponentStatistics:
+        everything = Components.diagonal(0.0, part.strips[:1, :, 0], 1.0)
+        return likeliest_statistics(part, everything, scatter)
+
+    return rows.summed(pooled)
 
 
 def kmeans_plus_plus(

@@ -56,6 +56,21 @@ class ComponentStatistics:
     means: Floats
     scatter: Floats
 
+    def __add__(self, other: "ComponentStatistics") -> "ComponentStatistics":
+        """The statistics of both sets of rows, by Chan's update, in which nothing cancels."""
+        counts, gaps = self.counts + other.counts, other.means - self.means
+        share = (other.counts / np.where(counts > 0, counts, 1.0))[..., None]
+        means = np.where(self.counts[..., None] > 0, self.means + share * gaps, other.means)
+        pull, scatter = self.counts[..., None] * share * gaps, self.scatter + other.scatter
+        if scatter.ndim > gaps.ndim:
+            between = pull[..., None] * gaps[..., None, :]
+            scatter += (between + between.mT) / 2
+        elif scatter.size:
+            scatter += pull * gaps
+        return ComponentStatistics(
+            self.log_likelihood + other.log_likelihood, counts, means, scatter
+        )
+
 
 def log_likelihood(rows: Rows, components: Components) -> Floats:
     """Σₙ weightₙ log Σₖ exp(scoreₙₖ), of shape (...), with no array the size of the rows."""

@@ -1,6 +1,7 @@
 """A mixture's rows, checked and laid out once for any number of passes."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -78,6 +79,10 @@ class Rows:
     @property
     def weights(self) -> Floats:
         return self.strip_weights.reshape(-1)[: self.count]
+
+    def summed[T](self, function: Callable[["Rows"], T]) -> T:
+        """Apply a function whose results add over parts of the rows. These are all one part."""
+        return function(self)
 
     @classmethod
     def merged(

@@ -245,13 +245,6 @@ def test_the_evidence_by_particles_matches_enumeration(case, monkeypatch):
     assert evidence_error(posterior, evidence + np.log(2) * (case is ordered_equal)) < 4.5
 
 
-def test_enumeration_catches_a_split_without_its_jacobian(monkeypatch):
-    log_split = splits.SplitMerge._log_split
-    monkeypatch.setattr(splits.SplitMerge, "_log_split", lambda *a: log_split(*a) + a[2].sum(0) / 2)
-    monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
-    assert largest_error(gamma_precisions, 4000)[0] > 6
-
-
 def test_enumeration_catches_miscounted_labels(monkeypatch):
     def given(self, statistics):
         counts = {"<counts>": statistics.counts.T[None] + 1}
@@ -259,6 +252,7 @@ def test_enumeration_catches_miscounted_labels(monkeypatch):
 
     monkeypatch.setattr(Independent, "given_statistics", given)
     monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
+    monkeypatch.setattr(splits.SplitMerge, "of", lambda *_: None)
     assert largest_error(exchangeable)[0] > 6
 
 

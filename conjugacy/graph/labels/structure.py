@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import DiracDeltaRV
-from pymc.logprob.abstract import _logprob
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic
@@ -52,7 +51,8 @@ def _log_density(graph: ModelGraph, rv: Variable, name: str) -> Variable:
         return pm.logp(rv, graph.observations[name])
     value, op = graph.observed[name], rv.owner.op
     size = op.size_param(rv.owner)
-    return _logprob(op, (value,), *(NoneConst if v is size else v for v in rv.owner.inputs))
+    node = op.make_node(*(NoneConst if v is size else v for v in rv.owner.inputs))
+    return pm.logp(node.default_output(), value)
 
 
 @dataclass(eq=False)

@@ -105,6 +105,10 @@ class Likelihood:
         """P(label | all rows), as (rows, K, count)."""
         raise NotImplementedError
 
+    def conditionals(self, values: Values, labels: np.ndarray) -> np.ndarray:
+        """The law of each of these labels, (rows, count), given the later ones; (rows, K, count)."""
+        return self.probabilities(values, labels.shape[1])
+
     def memberships(self, values: Values, count: int) -> np.ndarray:
         """P(label | all rows), averaged over the points, as (rows, K)."""
         sums = (self.probabilities(*chunk).sum(-1) for chunk in self.chunks(values, count))

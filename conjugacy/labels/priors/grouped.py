@@ -62,7 +62,8 @@ def weights_by_group(mixture: FiniteMixture) -> tuple[Terms, np.ndarray]:
     logs = (
         log_weights_of(mixture) if mixture.sticks else densities.log(mixture.links(mixture.weights))
     )
-    shape = logs.shape(data)
+    shape = data.evaluate(mixture.weights, data.probe).shape[:-1]
+    shape = shape[-1:] if mixture.sticks else shape
     terms, groups = Terms(data, [logs], [shape]).merged(mixture.count)
     return terms, np.broadcast_to(groups.reshape(shape[:-1]), mixture.shape).ravel()
 

@@ -10,6 +10,7 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.labels.emissions import Emissions, emissions_of
@@ -108,9 +109,10 @@ class Markov(Likelihood):
         if mixture.transitions is None:
             return None
         data, count, (*batch, length) = mixture.data, mixture.count, mixture.shape
-        start = densities.pick(densities.log(mixture.links(mixture.weights)), None, slice(None))
-        moves = densities.log(mixture.links(mixture.transitions))
-        shapes = [(*each.shape(data)[:-2], count, count) for each in (start, moves)]
+        with np.errstate(divide="ignore"):
+            start = densities.pick(densities.log(mixture.links(mixture.weights)), None, slice(None))
+            moves = densities.log(mixture.links(mixture.transitions))
+            shapes = [(*each.shape(data)[:-2], count, count) for each in (start, moves)]
         terms, places = Terms(data, [start, moves], shapes).merged(count * count)
         starts, later = np.split(places, [prod(shapes[0][:-2])])
         matrices = np.empty((*batch, length), np.intp)
@@ -180,6 +182,16 @@ class Markov(Likelihood):
 
     def probabilities(self, values: Values, count: int) -> np.ndarray:
         return self._smoothed(values, count, None)[0]
+
+    def conditionals(self, values: Values, labels: np.ndarray) -> np.ndarray:
+        (rows, count), size = labels.shape, self.mixture.count
+        moves, _, joint = (
+            from_lanes(each, count) for each in self._filtered(values, count, max(rows, 2))
+        )
+        vectors = self.matrices[1:, None, None] * size + np.arange(size)[:, None]
+        joint[: rows - 1] += moves[vectors, labels[1:, None], np.arange(count)]
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(softmax(joint[:rows], axis=1))
 
     def labels(self, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
         return self._smoothed(values, count, rng)[0].argmax(1)

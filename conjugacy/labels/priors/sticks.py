@@ -128,6 +128,10 @@ class StickUpdate(WeightUpdate):
         shapes = np.add(self.parameters(values, values[_DEALT].shape[1]), self._counts(values))
         return self.value_of(*log_beta_draws(shapes, rng))
 
+    def from_prior(self, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws of the variable, given its parents' `values`."""
+        return self.value_of(*log_beta_draws(np.array(self.parameters(values, count)), rng))
+
     def value_of(self, taken: np.ndarray, left: np.ndarray) -> np.ndarray:
         """The variable, from log v and log(1 - v)."""
         if self.sticks.ending != "weights":

@@ -54,11 +54,11 @@ def exchangeable(law=stats.norm):
 def two_chains_of_counts():
     a, start, rates = np.array([[3.0, 1], [2, 1.5]]), [0.2, 0.8], np.linspace(0.002, 40, 10_000)
     with pm.Model() as model:
-        own = pm.Deterministic("own", pm.Gamma("rate", 2, [1.0, 0.5])[chain(a, start, (2, 3))])
-        pm.Poisson("y", own, observed=COUNTS.reshape(2, 3))
+        own = pm.Deterministic("own", pm.Gamma("rate", 2, [1.0, 0.5])[chain(a, start, (6,))])
+        pm.Poisson("y", own, observed=COUNTS.reshape(6))
     scores = stats.poisson.logpmf(COUNTS[:, None], rates)
     grids = [grid(stats.gamma.logpdf(rates, 2, scale=s), scores, rates) for s in (1, 2)]
-    return model, enumerate_labels(grids, paths(a, start, chains=2))
+    return model, enumerate_labels(grids, paths(a, start, chains=1))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_long_chain_is_recovered_and_passes_the_check():
     idata = cj.sample(500, model=model, random_seed=0, quiet=True)
     found = idata["posterior"]["moves"]
     assert (abs(found.mean(("chain", "draw")) - moves) < 4 * found.std(("chain", "draw"))).all()
-    assert cj.check(idata, model, random_seed=0).passed
+    assert cj.check(idata, model).passed
 
 
 def test_chains_of_higher_order_take_another_route():

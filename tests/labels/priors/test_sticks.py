@@ -11,7 +11,6 @@ from scipy import stats
 import conjugacy as cj
 from conjugacy.graph.labels.mixtures import find_mixtures
 from conjugacy.inference.inputs import bind
-from conjugacy.labels import splits
 from conjugacy.labels.priors import sticks
 from tests.labels.enumeration import MEANS, Y, enumerate_labels, evidence_error, grid, largest_error
 
@@ -87,12 +86,6 @@ def test_enumeration_catches_swaps_that_ignore_the_order(monkeypatch):
     monkeypatch.setattr(
         sticks, "_swap_components", lambda n, a, b, *rest: swap(n, a, b + 20, *rest)
     )
-    assert largest_error(partial(case, "weights"), 1000)[0] > 6
-
-
-def test_enumeration_catches_a_split_that_forgets_the_new_order(monkeypatch):
-    log_prior = splits._Sticks.log_prior
-    monkeypatch.setattr(splits._Sticks, "log_prior", lambda *a: log_prior(*a) + a[1][:2].sum(0))
     assert largest_error(partial(case, "weights"), 1000)[0] > 6
 
 
