@@ -193,9 +193,9 @@ class Conditionals:
         sortable = [n for n in self._cuts if n in symmetry.axes and values[n].ndim == 2]
         free = sortable[0] if sortable else None
         with np.errstate(all="ignore"):
-            for round_ in range(3):
+            for _ in range(2):
                 for block in sorted(self.blocks, key=lambda block: block.gaussian is None):
-                    if block.gaussian is not None and round_ != 1:
+                    if block.gaussian is not None:
                         block.gaussian.set_pilot(Points(block.data, select(values, slice(1))))
                     values = self._draw(block, values, rng, free)
                 for walk in self.walks:

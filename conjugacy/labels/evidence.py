@@ -146,11 +146,8 @@ def estimate_evidence(
     """
     walkers = cast(MixtureWalkers, population.walkers)
     target, mixture = walkers.target, walkers.target.mixture
-    side = mixture.sticks is not None or (
-        target.dimension > 150
-        and mixture.transitions is None
-        and (target.likelihood.log_weights.matrix.shape[0] > mixture.count)
-    )
+    grouped = target.likelihood.log_weights.matrix.shape[0] > mixture.count**2 * 2
+    side = mixture.sticks is not None or (grouped and target.dimension > 150)
     found = [] if side or target.dimension > MAX_BRIDGED else [_bridge(walkers, path)]
     if not (found and found[0] and found[0][1] < GOOD_ERROR):
         batches = min(mixture.rows, 2 * np.sqrt(target.dimension) * np.log(mixture.rows + 1))

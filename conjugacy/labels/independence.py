@@ -12,9 +12,10 @@ from conjugacy.labels.modes import MARGIN, MAX_CLIMBS, Census
 from conjugacy.labels.result import MISSING_MODES, MixtureDraws
 from conjugacy.labels.starts import KINDS, Search, Starts
 from conjugacy.labels.target import Target
-from conjugacy.labels.values import repeat, select
+from conjugacy.labels.values import Values, repeat, select
 from conjugacy.sampler import Mode, NoDecayError, find_modes, fit_proposal, run_chains
 from conjugacy.sampler.density import evaluate
+from conjugacy.sampler.laplace import run_from_laplace
 from conjugacy.sampler.modes import search_modes
 
 MAX_PROPOSED_DIMENSION = 64
@@ -124,11 +125,26 @@ def _fold(target: Target, mode: Mode, rng: np.random.Generator) -> Folded:
     return Folded(target, pivot.numbered_as(target.values(mode.location[None])))
 
 
+def _climb_from_best(target: Target, values: Values) -> list[Mode]:
+    """The starts in the best mode are roughly its draws, so their mean and spread save steps."""
+    heights = evaluate(target, vectors := target.vectors(values))
+    best = vectors[heights.argmax()]
+    if (near := heights > heights.max() - MARGIN - target.dimension).sum() < 4:
+        return find_modes(target, best[None])
+    if target.relabels:
+        pivot = Pivot.fit(target.symmetry, values := select(values, near), target.weighing)
+        vectors = target.vectors(pivot.standardise(values))
+    else:
+        vectors = vectors[near]
+    if not target(vectors.mean(0)[None]).item() > heights.max():
+        return find_modes(target, best[None])
+    return find_modes(target, vectors.mean(0)[None], vectors.std(0)[None])
+
+
 def _open_census(target: Target, starts: Starts, rng: np.random.Generator) -> Census | None:
     """Climb from the best start, and decide what the numberings mean. None if it is irregular."""
     values, count = select(starts.values, ~starts.short), target.mixture.count
-    vectors = target.vectors(values)
-    modes = find_modes(target, vectors[evaluate(target, vectors).argmax()][None])
+    modes = _climb_from_best(target, values)
     if not modes or not _is_regular(target, starts, modes[0]):
         return None
 
@@ -195,12 +211,15 @@ def sample_independently(
                 for mode in search_modes(density, census.modes[0].location[None], rng):
                     census.add(mode)
         modes = sorted(census.modes, key=lambda mode: -mode.log_density)
-        proposal = fit_proposal(density, modes[0].location[None], rng, modes=modes)
-        if not proposal.reliable:
-            return None
-        chains = run_chains(
-            density, proposal, chains=shape[0], draws=shape[1], rng=rng, progress=search.progress
-        )
+        options = {"chains": shape[0], "draws": shape[1], "rng": rng, "progress": search.progress}
+        # Even a light mode needs a part of the proposal, as its weight is known only roughly.
+        alone = all(mode.log_mass < modes[0].log_mass - 2 * MARGIN for mode in modes[1:])
+        chains = run_from_laplace(density, modes[0], **options) if alone else None  # type: ignore[arg-type]
+        if chains is None:
+            proposal = fit_proposal(density, modes[0].location[None], rng, modes=modes)
+            if not proposal.reliable:
+                return None
+            chains = run_chains(density, proposal, **options)  # type: ignore[arg-type]
     except NoDecayError:
         return None
     if chains.points.size == 0:

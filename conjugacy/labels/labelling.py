@@ -8,20 +8,29 @@ from scipy.optimize import linear_sum_assignment
 
 from conjugacy.graph.labels.symmetry import Symmetry
 from conjugacy.labels.values import Values
+from conjugacy.model.factors import Space
 
 ROUNDS = 8
 FITTED_POINTS = 1_000
 
 
+def _describe(symmetry: Symmetry, name: str, value: np.ndarray) -> np.ndarray:
+    """A parameter in the form in which components are compared."""
+    if name in symmetry.squares:  # only the diagonal keeps its meaning as others are renumbered
+        return np.diagonal(value, 0, -3, -2).swapaxes(-1, -2)
+    if symmetry.supports[name] == Space.POSITIVE:
+        with np.errstate(all="ignore"):
+            return np.log(value)
+    if symmetry.supports[name] == Space.SIMPLEX and symmetry.axes.get(name) != value.ndim - 2:
+        # The mean category leads, as the first probability is often near 0 in several topics.
+        return np.concatenate([np.arange(value.shape[-2])[None] @ value, value], axis=-2)
+    return value
+
+
 def _by_component(symmetry: Symmetry, values: Values) -> list[np.ndarray]:
-    """The parameters that move, each as (K, ..., points), with scales in logs."""
-    with np.errstate(all="ignore"):
-        logs = {name: np.log(values[name]) for name in symmetry.positive if name in values}
-    # A row of a transition matrix changes with the other components' numbers. Its diagonal does not.
-    stays = {
-        name: np.diagonal(values[name], 0, -3, -2).swapaxes(-1, -2) for name in symmetry.squares
-    }
-    return list(symmetry.by_component({**values, **logs, **stays}))
+    """The parameters that move, each as (K, ..., points)."""
+    present = [name for name in symmetry.names if name in values]
+    return list(symmetry.by_component({n: _describe(symmetry, n, values[n]) for n in present}))
 
 
 def _features(symmetry: Symmetry, values: Values) -> np.ndarray:

@@ -20,7 +20,7 @@ from conjugacy.labels.target import Target
 from conjugacy.labels.values import select
 from conjugacy.numerics.resources import require_memory
 from conjugacy.sampler.moves import Difference, Jump, Move, Path
-from conjugacy.sampler.population import Population, chain_positions
+from conjugacy.sampler.population import Harvest, Population, chain_positions
 
 CALL_COST = 3e-4  # nominal seconds of one evaluation, however few its points
 COORDINATE_COST = 1e-7  # nominal seconds for each coordinate of a point
@@ -29,8 +29,9 @@ LEAST_STEPS = 1500
 STAGE = 24  # steps of exploration, after which the walkers are compared
 MAX_ROUNDS = 4  # of fresh starts
 LEAST_KEPT = 24  # draws of each walker
-LEAST_EFFECTIVE = 8  # effective draws of each walker, below which the run has not converged
-WANTED_TIME = 1.5  # kept draws for each effective one
+LEAST_EFFECTIVE = 5  # effective draws of each walker, below which the run has not converged
+WANTED_TIMES = (1.5, 2.8)  # kept draws for each effective one
+QUICK = 0.5  # nominal seconds, within which the shorter time is sought
 MAX_FITTED_DIMENSION = 64
 TRIES = 4  # jumps that are evaluated together
 
@@ -40,7 +41,11 @@ def first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
     target = search.target
     named = not target.symmetry.exchangeable and target.symmetry.ordered is None
     swap = Swap() if named and target.moving and not target.symmetry.but_for_sticks else None
-    moves = [LabelGibbs(search.conditionals), Births.of(target, walkers.values), swap]
+    moves: list[Move | None] = [
+        LabelGibbs(search.conditionals),
+        Births.of(target, walkers.values),
+        swap,
+    ]
     weights = np.exp(target.likelihood.weights_at(walkers.values, walkers.count))
     if weights.min() * target.mixture.repeats.sum() < ACTIVE_ROWS:
         moves.append(SplitMerge.of(target, walkers.values))
@@ -129,6 +134,24 @@ def _gather(search: Search, found: Exploration, count: int, rng: np.random.Gener
     return Population(walkers, moves, search.progress)
 
 
+def _run(search: Search, population: Population, length: int, effort: float) -> Harvest:
+    """Warm up, and keep `length` draws of each walker. `effort` multiplies the budget."""
+
+    def cost() -> float:  # it falls when a useless move is dropped
+        return _step_cost(search, population.moves, population.walkers.count)
+
+    learning = any(move.learns for move in population.moves)
+    limit = max(BUDGET / cost(), LEAST_STEPS) / 3
+    time = population.settle(limit, 16 if learning else 2 * STAGE, least_stages=1, times=1.5)
+    most = max(max(BUDGET / cost(), LEAST_STEPS) * effort / length, 1)
+    # Draws are nearly independent where that is quick, and less so where it is not.
+    wanted = np.clip(time * length * cost() / (QUICK * effort), *WANTED_TIMES)
+    thinning = int(np.ceil(min(time / wanted, most)))
+    return population.harvest(
+        length, thinning, most, min(1.4 * wanted + 1, length / LEAST_EFFECTIVE)
+    )
+
+
 def sample_population(
     search: Search, shape: tuple[int, int], rng: np.random.Generator, evidence: bool
 ) -> MixtureDraws:
@@ -143,11 +166,7 @@ def sample_population(
     with np.errstate(all="ignore"):
         found = explore(search, count, rng)
         population = _gather(search, found, count, rng)
-        steps = max(BUDGET / _step_cost(search, population.moves, count), LEAST_STEPS)
-        time = population.settle(steps / 3, least_stages=1)
-        steps = max(BUDGET / _step_cost(search, population.moves, count), LEAST_STEPS)
-        most = max(steps * max(1.0, chains * draws / 2000) / length, 1)
-        harvest = population.harvest(length, int(np.ceil(min(time / WANTED_TIME, most))), most)
+        harvest = _run(search, population, length, max(1.0, chains * draws / 2000))
     order, problem = np.arange(count), MISSING_MODES if found.hits < 3 else ""
     if (effective := length / harvest.time) < LEAST_EFFECTIVE:
         # Like with like, so that R-hat over the chains shows the disagreement too.

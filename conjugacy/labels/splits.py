@@ -183,7 +183,7 @@ class SplitMerge(Move):
         return np.r_[mean + f * gap, np.log(within) + 2 * np.log(np.cosh(s))], np.r_[s, ratio / 2]
 
     def _log_split(self, y: np.ndarray, shares: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """The log density of a split's choices, over its Jacobian. `shares` are log f, log(1 - f)."""
+        """A split's log density over its Jacobian, where `shares` are log f and log(1 - f)."""
         score = (shares[0] - shares[1] - SHARE_CENTRE) / SHARE_SPREAD
         density = -(score**2) / 2 - np.log(SHARE_SPREAD * np.sqrt(2 * np.pi)) - shares.sum(0)
         scales = np.log(CHANCES) - len(gaps) * np.log(WIDTHS * np.sqrt(2 * np.pi))
@@ -214,10 +214,10 @@ class SplitMerge(Move):
     def propose(
         self, values: Values, rows: int, rng: np.random.Generator
     ) -> tuple[Values, np.ndarray]:
-        """New values, and the log of all but the likelihood in Metropolis's ratio, for so many rows."""
+        """New values, and the log of all but the likelihood of the rows in Metropolis's ratio."""
         logs, x, weights = self.weights.logs(values), self._coordinates(values), self.weights
         (count, size, walkers), each = x.shape, np.arange(x.shape[-1])
-        splits = rng.random(walkers) < 0.5
+        splits = np.less(rng.random(int(walkers)), 0.5)
         i, y = _pick(np.exp(logs[:count]), rng), self.frame @ x + self.origin
         j = _pick(forward := self._chances(rows * np.exp(logs), y, i, splits), rng)
         total = np.logaddexp(logs[i, each], logs[j, each])

@@ -23,9 +23,9 @@ from conjugacy.mixtures.covariances import CovarianceLayout
 from conjugacy.mixtures.fitting import ascend, kmeans_plus_plus, seeding_candidates
 from conjugacy.mixtures.updates import Estimate, Restarts, precision_factors
 
-SUBSAMPLE = 2_048
+SAMPLE_ROWS = 320  # for each component, in the subsample that is clustered
 EXTREMES = 32  # rows that a subsample always keeps
-ITERATIONS = 24
+ITERATIONS = 16
 SPARSE = 0.5  # a concentration above which label Gibbs needs no help to fill and empty components
 UPDATE_BUDGET = 0.004  # nominal seconds, within which the model's own updates are plentiful
 
@@ -134,7 +134,7 @@ class Search:
 
     @cached_property
     def sparse(self) -> bool:
-        """Whether the prior expects many components to be empty. Starts then use few of them too."""
+        """Whether the prior expects many components to be empty, so that starts use few."""
         target = self.target
         if not (target.dirichlet and target.relabels):
             return target.symmetry.but_for_sticks
@@ -162,7 +162,7 @@ class Search:
         layout = CovarianceLayout("full" if full else "diag", off.shape[1], table.shape[1])
         floor = 1e-9 if isinstance(emissions, GaussianEmissions) else 0.05
         pooling = np.where(kinds == TIED, 1e9, layout.columns + 1.0)
-        sample = _subsample(table, max(SUBSAMPLE, 16 * layout.count * layout.columns), rng)
+        sample = _subsample(table, layout.count * max(SAMPLE_ROWS, 16 * layout.columns), rng)
         fit = _cluster(sample, Restarts(layout, floor, None, pooling, off), kinds, rng)
         anonymous = symmetry.exchangeable or symmetry.ordered is not None
         if self.sparse:
@@ -220,7 +220,7 @@ class Search:
         values, count = select(values, alive), int(alive.sum())
         clustered = isinstance(likelihood.emissions, GaussianEmissions)
         costly = clustered and 12 * count * likelihood.cost > UPDATE_BUDGET
-        for _ in range(4 if costly else 12):
+        for _ in range(3 if costly else 12):
             statistics = likelihood.expect_given(values, count, rng)
             values = self.conditionals.update(values, statistics, rng, adapt=True)
             self.progress(0)

@@ -405,7 +405,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         layout = self._fitted_layout()
         if is_partitioned(X):
             raise InvalidInputError(
-                "A result for each row needs the rows in memory. Read them in chunks, or use Dask's map_partitions."
+                "A result for each row needs the rows in memory. Read them in chunks, or use "
+                "Dask's map_partitions."
             )
         rows = Rows(self._validated(X, reset=False), weights)
         return rows, self._estimate(layout).components(layout)

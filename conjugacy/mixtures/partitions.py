@@ -7,8 +7,7 @@ the statistics travel between machines.
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any
 from zlib import crc32
 
@@ -120,9 +119,9 @@ class Partitions:
             total = sum_partitions(self.source, wanted, read)
         else:
             parts = map(read, same_columns(read_chunks(self.source, wanted)))
-            total = reduce(
-                lambda a, b: b if a is None else a if b is None else add(a, b), parts, None
-            )
+            total = None
+            for part in (part for part in parts if part is not None):
+                total = part if total is None else total + part  # type: ignore[operator]
         if total is None:
             raise InvalidInputError("The source has no rows of positive weight.")
         return total

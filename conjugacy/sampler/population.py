@@ -103,10 +103,16 @@ class Population:
         thinning = -(-steps // records)
         return _stacked([self._advance(thinning, True) for _ in range(steps // thinning)])
 
-    def settle(self, limit: float, least_stages: int = 3, first_stage: int = FIRST_STAGE) -> float:
-        """Warm up, and return the autocorrelation time in steps.
+    def settle(
+        self,
+        limit: float,
+        least_stages: int = 3,
+        first_stage: int = FIRST_STAGE,
+        times: float = 2.5,
+    ) -> float:
+        """Warm up until a stage is so many autocorrelation `times` long, and return that time.
 
-        It is infinite if the walkers have not settled within `limit` steps.
+        It is in steps, and infinite if the walkers have not settled within `limit` steps.
         """
         steps = first_stage
         while (limit := limit - steps) >= 0:
@@ -116,7 +122,7 @@ class Population:
             time = autocorrelation_time(watched) * steps / len(watched)
             useless = {move for move, rates in self.rates.items() if np.mean(rates) < USELESS}
             self.moves = [move for move in self.moves if move.essential or move not in useless]
-            settled = least_stages <= 0 and 2.5 * time < steps
+            settled = least_stages <= 0 and times * time < steps
             if learners := [m for m in self.moves if m.learns and (m.learns_last or not settled)]:
                 points = self.walkers.typical(path)
                 for move in learners:
@@ -132,11 +138,12 @@ class Population:
         thinning: int,
         max_thinning: float,
         wanted: Callable[[Harvest], bool] = lambda _: True,
+        tolerated: float = MAX_TIME,
     ) -> Harvest:
         """Keep `length` draws of each walker after its present point.
 
-        The thinning doubles, up to `max_thinning`, until the draws are nearly independent, and
-        are as good as is `wanted`. After Ctrl-C the path holds the draws so far.
+        The thinning doubles, up to `max_thinning`, until the autocorrelation time in draws is under
+        `tolerated` and they are as good as is `wanted`. After Ctrl-C the path holds those so far.
         """
         kept = [self.walkers.record()]
         try:
@@ -149,7 +156,7 @@ class Population:
                 stuck = (np.diff(watched, axis=0) != 0).any(-1).mean(0) < 0.25
                 time = autocorrelation_time(watched) if stuck.mean() < 0.02 else np.inf
                 harvest = Harvest(path, thinning, time, interrupted=False)
-                if 2 * thinning > max_thinning or (time < MAX_TIME and wanted(harvest)):
+                if 2 * thinning > max_thinning or (time < tolerated and wanted(harvest)):
                     return harvest
                 kept, thinning = kept[::-2][::-1], 2 * thinning
         except KeyboardInterrupt:

@@ -15,7 +15,7 @@ from conjugacy.mixtures import partitions
 
 @pytest.fixture(scope="module")
 def frame():
-    """Sorted by cluster and far from 0, so that chunks lack components and raw sums would cancel."""
+    """Sorted by cluster and far from 0, so chunks lack components and raw sums would cancel."""
     rng = np.random.default_rng(0)
     centres = np.repeat([[0, 0], [4, 1], [90, -3]], 400, axis=0)
     return pd.DataFrame(1e7 + rng.normal(centres), columns=["a", "b"])

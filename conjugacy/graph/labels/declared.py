@@ -176,7 +176,8 @@ def _briefest(
             expected = every.evaluate(parameter, every.probe)
         except IndexError as error:
             raise InvalidInputError(
-                f"{label!r} takes {len(values)} values, more than an array that it indexes: {error}."
+                f"{label!r} takes {len(values)} values, more than an array that it indexes: "
+                f"{error}."
             ) from None
         one = one if one is every or _agrees(one, parameter, expected) else every
     return one

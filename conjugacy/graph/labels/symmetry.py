@@ -1,7 +1,7 @@
 """Which parameters move when a mixture's components are renumbered, and whether that matters."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice, product
 from typing import Any
@@ -33,7 +33,7 @@ class Symmetry:
     same_likelihood: whether the mixture's own density is the same in every numbering.
     squares:     transition matrices, whose last axis moves as well as the one in `axes`.
     but_for_sticks: whether stick-breaking weights are the only obstacle. They do not move.
-    positive:    the variables that are positive, such as scales and rates.
+    supports:    the support of each variable.
     """
 
     count: int
@@ -45,7 +45,7 @@ class Symmetry:
     same_likelihood: bool = True
     squares: tuple[str, ...] = ()
     but_for_sticks: bool = False
-    positive: frozenset[str] = frozenset()
+    supports: Mapping[str, Space] = field(default_factory=dict)
 
     @property
     def exchangeable(self) -> bool:
@@ -129,7 +129,6 @@ def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Ite
     steering = () if mixture.transitions is None else data.graph.unknowns(mixture.transitions)
     options: dict[str, list[int | None]] = {}
     supports = {name: mixture.links.variables[name].support for name in values}
-    positive = frozenset(name for name in values if supports[name] == Space.POSITIVE)
     for name in values:
         if any(name in group for group in groups) or (mixture.sticks and name in weighing):
             continue
@@ -151,7 +150,7 @@ def _candidates(mixture: FiniteMixture, values: Mapping[str, np.ndarray]) -> Ite
         squares = tuple(name for name in chosen if chosen[name] == _SQUARE)
         moved |= {name: len(data.shape(name)) - 2 for name in squares}
         complements = tuple(name for name in chosen if chosen[name] == _COMPLEMENT)
-        yield Symmetry(count, moved, groups, complements, squares=squares, positive=positive)
+        yield Symmetry(count, moved, groups, complements, squares=squares, supports=supports)
 
 
 def _other_factors(mixture: FiniteMixture) -> list[str]:

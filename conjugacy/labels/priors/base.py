@@ -106,7 +106,7 @@ class Likelihood:
         raise NotImplementedError
 
     def conditionals(self, values: Values, labels: np.ndarray) -> np.ndarray:
-        """The law of each of these labels, (rows, count), given the later ones; (rows, K, count)."""
+        """The law (rows, K, count) of each of these labels, given the later ones."""
         return self.probabilities(values, labels.shape[1])
 
     def memberships(self, values: Values, count: int) -> np.ndarray:

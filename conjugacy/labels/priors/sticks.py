@@ -85,7 +85,7 @@ def _swap_components(counts: Any, a: Any, b: Any, uniforms: Any, order: Any) -> 
 
 
 class StickUpdate(WeightUpdate):
-    """Moves the sticks, their parameters and, if only the weights tell them apart, the components."""
+    """Moves the sticks and their parameters, and reorders components that are otherwise alike."""
 
     def __init__(self, mixture: FiniteMixture, symmetry: Symmetry) -> None:
         assert mixture.sticks is not None
@@ -157,7 +157,7 @@ class StickUpdate(WeightUpdate):
             steps = [*steps, lambda state: self._swap(state, rng)]
         if ending == "dropped" and steps:
             # One step is reversible, as Metropolis's rejection below requires. Several are not.
-            steps = [steps[rng.integers(len(steps))]]
+            steps = [steps[int(rng.integers(len(steps)))]]
         state = {**values, _DEALT: dealt}
         for step in steps:
             state = step(state)

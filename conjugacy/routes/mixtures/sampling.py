@@ -103,10 +103,11 @@ def plan_mixture(
     parameters = Parameters.of(structure, mixture)
     for name in parameters.names:
         variable = structure.variables[name]
+        bounded = variable.support == Space.OTHER or variable.restriction
         if (
             variable.support == Space.DISCRETE
             or variable.point_mass
-            or graph.unknowns(graph.forward(name)) != {name}
+            or (bounded and graph.unknowns(graph.forward(name)) != {name})
         ):
             return None
     likelihood, symmetry = likelihood_of(mixture), find_symmetry(mixture)
@@ -171,8 +172,7 @@ def _draw_parameters(
     shape, rng = (request.chains, request.draws), request.rng
     if not target.names:
         target.likelihood.memberships({}, 1)  # raises if some row is impossible
-        evidence = target(np.empty((1, 0))).item(), 0.0
-        return MixtureDraws({}, shape, "", log_evidence=evidence)
+        return MixtureDraws({}, shape, "", log_evidence=(target(np.empty((1, 0))).item(), 0.0))
     with progress_bar("Sampling", shape[0] * shape[1], request.progressbar) as advance:
         search = Search(target, Conditionals(target, route.given), request.initvals, advance)
         return sample_parameters(search, shape, rng, evidence)
