@@ -204,6 +204,18 @@ class Conditionals:
                 values = update(values, (), rng)
         return self.sort(values, free) if free else values
 
+    def redraw(
+        self, values: Values, statistics: Values, names: set[str], rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """Draw only these conjugate variables, given the `statistics` of the labels."""
+        state = {**values, **statistics}
+        with np.errstate(all="ignore"):
+            for update in (update for update, _ in self.weights if update.name in names):
+                state = update(state, (), rng)
+            for block in (b for b in self.blocks if not names.isdisjoint(b.plan.integrated)):
+                state = self._draw(block, state, rng, None)
+        return {name: state[name] if name in names else values[name] for name in values}
+
     def update(
         self, values: Values, statistics: Values, rng: np.random.Generator, adapt: bool
     ) -> dict[str, np.ndarray]:
@@ -222,5 +234,7 @@ class Conditionals:
         state = self.sort(state, ordered) if ordered else state
         # A drawn matrix may be singular to rounding.
         return choose(
-            likelihood.is_possible(state, state[self.target.names[0]].shape[-1]), state, values
+            likelihood.emissions.is_valid(state, state[self.target.names[0]].shape[-1]),
+            state,
+            values,
         )

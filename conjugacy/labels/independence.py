@@ -80,7 +80,10 @@ def _has_the_rows(target: Target) -> bool:
     dimension, rows = target.dimension, target.mixture.repeats.sum()
     if target.mixture.sticks:
         return False
-    return dimension <= MAX_PROPOSED_DIMENSION and ROWS_PER_PARAMETER * dimension <= rows
+    return (
+        dimension <= MAX_PROPOSED_DIMENSION
+        and max(ROWS_PER_PARAMETER, dimension) * dimension <= rows
+    )
 
 
 def _is_promising(target: Target, starts: Starts) -> bool:

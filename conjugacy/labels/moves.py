@@ -127,6 +127,7 @@ class LabelGibbs(Move):
     """Draw the labels, and then every parameter given them."""
 
     conditionals: Conditionals
+    pace = 1  # how many times shorter the stages of warm-up may be
 
     def __call__(self, walkers: MixtureWalkers, adapt: bool) -> float:  # type: ignore[override]
         values, rng = walkers.values, walkers.rng

@@ -6,6 +6,7 @@ Among those are jumps from a proposal that has a bump for each mode, which weigh
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from conjugacy.labels.result import MISSING_MODES, MixtureDraws
 from conjugacy.labels.splits import ACTIVE_ROWS, SplitMerge
 from conjugacy.labels.starts import Search
 from conjugacy.labels.target import Target
+from conjugacy.labels.tokens import CollapsedGibbs
 from conjugacy.labels.values import select
+from conjugacy.numerics.lanes import LANES
 from conjugacy.numerics.resources import require_memory
 from conjugacy.sampler.moves import Difference, Jump, Move, Path
 from conjugacy.sampler.population import Harvest, Population, chain_positions
@@ -42,7 +45,7 @@ def first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
     named = not target.symmetry.exchangeable and target.symmetry.ordered is None
     swap = Swap() if named and target.moving and not target.symmetry.but_for_sticks else None
     moves: list[Move | None] = [
-        LabelGibbs(search.conditionals),
+        CollapsedGibbs.of(search.conditionals) or LabelGibbs(search.conditionals),
         Births.of(target, walkers.values),
         swap,
     ]
@@ -50,6 +53,10 @@ def first_moves(search: Search, walkers: MixtureWalkers) -> list[Move]:
     if weights.min() * target.mixture.repeats.sum() < ACTIVE_ROWS:
         moves.append(SplitMerge.of(target, walkers.values))
     return [move for move in moves if move is not None]
+
+
+def _stage_length(population: Population) -> int:
+    return STAGE // cast(LabelGibbs, population.moves[0]).pace
 
 
 def _near_best(heights: np.ndarray, margin: float) -> np.ndarray:
@@ -68,9 +75,9 @@ def _descend(search: Search, count: int, rng: np.random.Generator) -> Path:
         values = select(values, np.resize(np.flatnonzero(worthy), count))
     walkers = MixtureWalkers(target, values, rng)
     population = Population(walkers, first_moves(search, walkers), search.progress)
-    population.stage(STAGE // 2)
+    population.stage((steps := _stage_length(population)) // 2)
     for stage in range(5):
-        path = population.stage(STAGE * 2**stage, STAGE)
+        path = population.stage(steps * 2**stage, steps)
         early, late = (half.mean(1) for half in np.array_split(path[TOTAL], 2, axis=1))
         if np.median(late - early) < 0.5 + 0.1 * np.sqrt(target.dimension):
             break
@@ -115,9 +122,10 @@ def _step_cost(search: Search, moves: list[Move], walkers: int) -> float:
 
 
 def count_walkers(search: Search, most: int) -> int:
-    """As many as make the walkers' own work about equal to a step's overhead."""
+    """As many as make the walkers' own work about equal to a step's overhead, in whole lanes."""
     overhead = _step_cost(search, [], 0)
-    return int(np.clip(2 * overhead / (_step_cost(search, [], 1) - overhead), 32, max(32, most)))
+    balanced = 2 * overhead / (_step_cost(search, [], 1) - overhead)
+    return LANES * round(np.clip(balanced, LANES * (1 + (balanced > 2)), most) / LANES)
 
 
 def _gather(search: Search, found: Exploration, count: int, rng: np.random.Generator) -> Population:
@@ -142,11 +150,13 @@ def _run(search: Search, population: Population, length: int, effort: float) -> 
 
     learning = any(move.learns for move in population.moves)
     limit = max(BUDGET / cost(), LEAST_STEPS) / 3
-    time = population.settle(limit, 16 if learning else 2 * STAGE, least_stages=1, times=1.5)
+    time = population.settle(
+        limit, 16 if learning else _stage_length(population), least_stages=1, times=1.5
+    )
     most = max(max(BUDGET / cost(), LEAST_STEPS) * effort / length, 1)
     # Draws are nearly independent where that is quick, and less so where it is not.
     wanted = np.clip(time * length * cost() / (QUICK * effort), *WANTED_TIMES)
-    thinning = int(np.ceil(min(time / wanted, most)))
+    thinning = max(int(min(time / wanted + 0.7, most)), 1)
     return population.harvest(
         length, thinning, most, min(1.4 * wanted + 1, length / LEAST_EFFECTIVE)
     )

@@ -141,8 +141,10 @@ class Search:
         return bool(target.concentration(target.values(self._initial[:1])).max() < SPARSE)
 
     def without_initvals(self) -> "Search":
-        """A search that depends on the model and its data alone."""
-        other = Search(self.target, self.conditionals, (), self.progress)
+        """A search that depends on the model and its data alone, and not on what this one tuned."""
+        other = Search(
+            self.target, Conditionals(self.target, self.conditionals.given), (), self.progress
+        )
         other._initial = self._initial[:1]
         return other
 

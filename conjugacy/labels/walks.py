@@ -79,6 +79,8 @@ class Elements:
         self.size = int(np.prod(self.shape[1:]))
         self._forward, self._backward = _MAPS.get(self.variable.domain, (np.array, np.array))
         pieces = target.structure.factors[name].pieces
+        self._has_parents = target.structure.factors[name].unknowns != {name}
+        self._spare: list[np.ndarray] = []
         # Only PyMC's density knows the ends of other supports.
         if pieces and self.variable.support in (Space.REAL, Space.POSITIVE, Space.UNIT):
             self._log_prior = pieces[0].evaluate
@@ -112,8 +114,15 @@ class Elements:
         self, values: Values, chosen: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         """Draw the elements of the `chosen` components, (K, points), from their prior."""
-        fresh = self.data.draw_forward(self.name, Points(self.data, values), chosen.shape[1], rng)
-        fresh = fresh.clip(*LIMITS.get(self.variable.support, (None, np.inf)))
+        fresh, count = self._spare.pop() if self._spare else None, chosen.shape[1]
+        if fresh is None or fresh.shape[-1] != count:
+            # Draws that depend on no other variable are made many at a time, to save overhead.
+            batches = 1 if self._has_parents else int(np.clip(2e4 // values[self.name].size, 1, 16))
+            drawn = self.data.draw_forward(
+                self.name, Points(self.data, values), batches * count, rng
+            )
+            drawn = drawn.clip(*LIMITS.get(self.variable.support, (None, np.inf)))
+            fresh, *self._spare = np.split(drawn, batches, axis=-1)
         blocks = np.where(chosen[:, None], self._blocks(fresh), self._blocks(values[self.name]))
         return {**values, self.name: self._whole(blocks)}
 

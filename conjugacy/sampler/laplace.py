@@ -89,5 +89,5 @@ def run_from_laplace(
     kept = np.arange(chains)[:, None], at[:, 1:]
     evidence, error = _evidence(judged)
     # Leaning makes successive weights alike, by about the square of its correlation.
-    error = error and error * np.sqrt((1 + stream.leaning**2) / (1 - stream.leaning**2))
+    error = error and error * ((1 + stream.leaning**2) / (1 - stream.leaning**2)) ** 0.5
     return Chains(points[kept], heights[kept], np.diff(at) > 0, evidence, error, True, False, steps)

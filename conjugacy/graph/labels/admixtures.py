@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytensor.scalar as scalars
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor import math
 from pytensor.tensor.random import basic
@@ -169,8 +170,8 @@ def from_product(data: Binding, links: Links, name: str) -> FiniteMixture | None
     side, count = int(not weighs[0]), terms[0].shape[1]
     if not weighs[side] or not links.unknowns(operands[side]) or count > MAX_COMPONENTS:
         return None
-    weights, outcomes = operands[side].ravel()[terms[side]], operands[1 - side].ravel()
-    components = [outcomes[column] for column in terms[1 - side].T]
+    weights, outcomes = operands[side].ravel()[pt.constant(terms[side])], operands[1 - side].ravel()
+    components = [outcomes[pt.constant(column)] for column in terms[1 - side].T]
     at = index if type(node.op) is basic.MultinomialRV else index[:-1]
     rest = {"index": at, "successes": index[-1] if trials else None}
     part = Tokens(name, components, np.arange(len(copies)), links, **rest)  # type: ignore[arg-type]

@@ -111,7 +111,7 @@ def _partly_known(
     vectors = positions(data.evaluate(weights, data.probe).shape[:-2])
     index = vectors.size + labels
     index[places] = vectors
-    return PartlyKnown(labels, places, weights), choices[index.reshape(marks.shape)]
+    return PartlyKnown(labels, places, weights), choices[pt.constant(index.reshape(marks.shape))]
 
 
 def fixing(

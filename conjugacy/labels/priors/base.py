@@ -143,11 +143,6 @@ class Likelihood:
         """The statistics of labels that are given as shares of each row, (rows, K, count)."""
         raise NotImplementedError
 
-    def is_possible(self, values: Values, count: int) -> np.ndarray:
-        """Which points, freshly drawn given some labels, can be evaluated, (count,)."""
-        weighable = np.isfinite(self.weights_at(values, count).max((0, 1)))
-        return weighable & self.emissions.is_valid(values, count)
-
     @cached_property
     def item_count(self) -> int:
         """The number of distinct emissions."""

@@ -1,6 +1,7 @@
 """Independent labels whose weights may differ by group or by row, as in a topic model.
 
-Rows that share their weights and their emission make one *cell*, which is scored once.
+Rows that share their weights and their emission make one *cell*, which is scored once. A cell
+is (item, group, rows).
 """
 
 from typing import Any, Self
@@ -18,6 +19,7 @@ from conjugacy.model import densities
 from conjugacy.numerics.compiling import kernel
 from conjugacy.numerics.grouping import group_codes
 from conjugacy.numerics.lanes import LANES, exp, filled, load, store, where_less
+from conjugacy.numerics.resources import thread_map
 
 HEAVY = 64  # rows in a cell, above which one multinomial draw is quicker than a draw for each
 SPAN = 1024  # rows whose random numbers are held at once
@@ -86,10 +88,10 @@ class Grouped(Likelihood):
         items, groups = self.emissions.items[rows], self.groups[rows]
         self._cell_of, member = group_codes([groups, items], len(rows))
         repeats = np.bincount(self._cell_of, self.mixture.repeats[rows]).astype(np.int64)
-        self._cells = np.column_stack([items[member], groups[member], repeats])
+        self.cells = np.column_stack([items[member], groups[member], repeats])
         self.included, self.size = rows, len(member) * self.mixture.count
-        light = self._cells[repeats <= HEAVY]
-        self._heavy = self._cells[repeats > HEAVY]
+        light = self.cells[repeats <= HEAVY]
+        self._heavy = self.cells[repeats > HEAVY]
         self._spans = np.split(light, np.flatnonzero(np.diff(light[:, 2].cumsum() // SPAN)) + 1)
 
     def _tables(self, values: Values, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -108,16 +110,17 @@ class Grouped(Likelihood):
             return np.exp(odds, out=odds), top + np.log(odds.sum(1))
 
     def total(self, values: Values, count: int) -> np.ndarray:
-        cells, chunks = self._cells, self.chunks(values, count)
-        totals = [cells[:, 2] @ self._odds(cells, *self._tables(*chunk))[1] for chunk in chunks]
-        return np.concatenate(totals) + self.constant
+        def of_chunk(chunk: tuple[Values, int]) -> np.ndarray:
+            return self.cells[:, 2] @ self._odds(self.cells, *self._tables(*chunk))[1]
+
+        return np.concatenate(thread_map(of_chunk, self.chunks(values, count))) + self.constant
 
     def row_densities(self, values: Values, count: int) -> np.ndarray:
-        densities = self._odds(self._cells, *self._tables(values, count))[1]
+        densities = self._odds(self.cells, *self._tables(values, count))[1]
         return densities[self._cell_of].T + self.emissions.row_constants
 
     def probabilities(self, values: Values, count: int) -> np.ndarray:
-        odds, densities = self._odds(self._cells, *self._tables(values, count))
+        odds, densities = self._odds(self.cells, *self._tables(values, count))
         require_possible(densities)
         return (odds / odds.sum(1, keepdims=True))[self._cell_of]
 

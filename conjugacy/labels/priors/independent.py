@@ -86,7 +86,3 @@ class Independent(Likelihood):
 
     def given(self, shares: np.ndarray) -> dict[str, np.ndarray]:
         return self.emissions.given(shares) | {COUNTS: shares.sum(0)[None]}
-
-    def is_possible(self, values: Values, count: int) -> np.ndarray:
-        components = self.at(values, count)
-        return components.valid & (components.offsets.max(1) > -np.inf)

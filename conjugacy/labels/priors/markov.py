@@ -21,7 +21,7 @@ from conjugacy.mixtures.rows import aligned_empty, from_lanes, in_lanes
 from conjugacy.model import densities
 from conjugacy.numerics.compiling import kernel
 from conjugacy.numerics.lanes import LANES, exp, filled, load, log, store, where_less
-from conjugacy.numerics.resources import require_memory
+from conjugacy.numerics.resources import require_memory, thread_map
 
 
 @kernel(_nrt=False)
@@ -164,11 +164,11 @@ class Markov(Likelihood):
         return from_lanes(shares[:, :rows], count), from_lanes(counts, count)
 
     def total(self, values: Values, count: int) -> np.ndarray:
-        last, totals = (len(self._steps) - 1) % 2, []
-        for some, size in self.chunks(values, count):
-            joint = self._filtered(some, size, 2)[2][:, last]
-            totals.append(np.logaddexp.reduce(from_lanes(joint, size)))
-        return np.concatenate(totals) + self.constant
+        def of_chunk(chunk: tuple[Values, int]) -> np.ndarray:
+            joint = self._filtered(*chunk, 2)[2][:, (len(self._steps) - 1) % 2]
+            return np.logaddexp.reduce(from_lanes(joint, chunk[1]))
+
+        return np.concatenate(thread_map(of_chunk, self.chunks(values, count))) + self.constant
 
     def row_densities(self, values: Values, count: int) -> np.ndarray:
         joint = self._filtered(values, count, max(len(self._steps), 2))[2][:, : len(self._steps)]

@@ -91,15 +91,14 @@ class StickUpdate(WeightUpdate):
         assert mixture.sticks is not None
         self.sticks, self.symmetry, self.data = mixture.sticks, symmetry, mixture.data
         self.name, self.count = self.sticks.name, mixture.count
+        self._shapes = mixture.links(self.sticks.a), mixture.links(self.sticks.b)
         self.length = self.data.shape(self.name)[0] - (self.sticks.ending == "weights")
         self.used = self.count - (self.sticks.ending in ("weights", "rest"))  # sticks that count
 
     def parameters(self, values: Values, count: int) -> list[np.ndarray]:
         """The a and b of every stick, each as (sticks, count)."""
-        points, graphs = Points(self.data, values), (self.sticks.a, self.sticks.b)
-        return [
-            np.broadcast_to(self.data.evaluate(v, points), (self.length, count)) for v in graphs
-        ]
+        points = Points(self.data, values)
+        return [np.broadcast_to(points(each), (self.length, count)) for each in self._shapes]
 
     def _counts(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """The rows at each stick, and those after it, each as (sticks, count)."""

@@ -13,7 +13,7 @@ from scipy.special import gammaln, logsumexp, softmax
 import conjugacy as cj
 from conjugacy.graph.labels.mixtures import find_mixtures
 from conjugacy.inference.inputs import bind
-from conjugacy.labels import likelihood_of
+from conjugacy.labels import likelihood_of, population, tokens
 from conjugacy.labels.priors import grouped
 from tests.labels.enumeration import (
     Y,
@@ -88,15 +88,33 @@ def topic_errors(name):
     return errors(found, rates).max(), evidence_error(posterior, evidence)
 
 
-@pytest.mark.parametrize(("name", "heavy"), [("product", 2), ("labels", 64)])
-def test_topics_match_enumeration(name, heavy, monkeypatch):
-    monkeypatch.setattr(grouped, "HEAVY", heavy)
+@pytest.fixture(autouse=True)
+def gibbs_alone(monkeypatch):
+    """The moves with the labels summed out would hide much of a fault in label Gibbs."""
+    monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
+
+
+@pytest.mark.parametrize(("name", "collapsed"), [("product", False), ("labels", True)])
+def test_topics_match_enumeration(name, collapsed, monkeypatch):
+    monkeypatch.setattr(grouped, "HEAVY", 2)
+    monkeypatch.setattr(tokens, "MOST_TOKENS", 100 * collapsed)
     assert max(topic_errors(name)) < 4.5
 
 
 def test_enumeration_catches_labels_drawn_without_their_weights(monkeypatch):
     deal = grouped._deal_rows
+    monkeypatch.setattr(tokens, "MOST_TOKENS", 0)
     monkeypatch.setattr(grouped, "_deal_rows", lambda c, s, w, *rest: deal(c, s, 0 * w, *rest))
+    assert topic_errors("product")[0] > 6
+
+
+def test_enumeration_catches_a_collapsed_sweep_with_the_wrong_normaliser(monkeypatch):
+    sweep = tokens._sweep
+
+    def biased(listed, labels, uniforms, tables, priors, *rest):
+        sweep(listed, labels, uniforms, tables, (*priors[:2], priors[2] + 3), *rest)
+
+    monkeypatch.setattr(tokens, "_sweep", biased)
     assert topic_errors("product")[0] > 6
 
 
