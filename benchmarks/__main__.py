@@ -10,6 +10,7 @@ TOPICS = (
     "generalised",
     "series",
     "specialists",
+    "labels",
     "fresh",
     "families",
     "maximum_entropy",

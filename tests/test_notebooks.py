@@ -31,6 +31,8 @@ assert found.model.pdf(3.0) < min(found.model.pdf([2.0, 4.4]))
     "4_gaussian_mixtures": """
 np.testing.assert_allclose(labelled["w"].a, 1 + np.bincount(labels))
 assert (abs(draws["mu"].mean("sample") - true_mu) < 4 * draws["mu"].std("sample")).all()
+assert cj.bayes_factor(fits[3], fits[2]) > 100
+assert cj.number_of_clusters(sticks, process).sel(clusters=[1, 2]).sum() < 0.01
 """,
     "5_multilevel_model": """
 assert {fit.posterior.attrs["method"] for fit in fits.values()} == {"collapsed"}

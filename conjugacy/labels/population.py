@@ -150,16 +150,13 @@ def _run(search: Search, population: Population, length: int, effort: float) -> 
 
     learning = any(move.learns for move in population.moves)
     limit = max(BUDGET / cost(), LEAST_STEPS) / 3
-    time = population.settle(
-        limit, 16 if learning else _stage_length(population), least_stages=1, times=1.5
-    )
+    time = population.settle(limit, 1, 16 if learning else _stage_length(population), times=1.5)
     most = max(max(BUDGET / cost(), LEAST_STEPS) * effort / length, 1)
     # Draws are nearly independent where that is quick, and less so where it is not.
     wanted = np.clip(time * length * cost() / (QUICK * effort), *WANTED_TIMES)
     thinning = max(int(min(time / wanted + 0.7, most)), 1)
-    return population.harvest(
-        length, thinning, most, min(1.4 * wanted + 1, length / LEAST_EFFECTIVE)
-    )
+    tolerated = min(1.4 * wanted + 1, length / LEAST_EFFECTIVE)
+    return population.harvest(length, thinning, most, tolerated=tolerated)
 
 
 def sample_population(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import xarray as xr
 
 from conjugacy.graph.labels.mixtures import find_mixtures
+from conjugacy.graph.labels.structure import FiniteMixture
 from conjugacy.routes.collapsed import CollapsedRoute
 from conjugacy.routes.delivery import deliver
 from conjugacy.routes.interface import Account, Declined, Request
@@ -15,9 +16,21 @@ if TYPE_CHECKING:
     from conjugacy.routes.mixtures.sampling import MixturePlan
 
 
+INFLATED_COST = 0.25  # seconds
+
+
+def _is_only_inflated(mixture: FiniteMixture) -> bool:
+    """Whether all components but one are point masses, and no labels are declared."""
+    spread = [k for k in range(mixture.count) if mixture.parts[0].point_mass(k) is None]
+    return mixture.label is None and len(spread) == 1
+
+
 @dataclass(frozen=True)
 class MixtureRoute:
-    """It is preferred wherever it applies, as no other route knows that labels can be permuted."""
+    """It is preferred wherever it applies, as no other route knows that labels can be permuted.
+
+    A zero-inflated likelihood has nothing to permute, so there it competes by its cost.
+    """
 
     method: ClassVar[str] = "mixture"
     problem: Problem
@@ -37,7 +50,9 @@ class MixtureRoute:
             CollapsedRoute.propose(problem), Declined
         )
         plan = plan_mixture(problem.whole, mixtures[0], enumerable)
-        return Declined() if plan is None else cls(problem, plan)
+        if plan is None:
+            return Declined()
+        return cls(problem, plan, INFLATED_COST if _is_only_inflated(mixtures[0]) else 0.0)
 
     def explain(self) -> Account:
         return Account(f"Sampled as a mixture. {self.plan.reason}", self.plan.notes)
