@@ -153,7 +153,7 @@ def _open_census(target: Target, starts: Starts, rng: np.random.Generator) -> Ce
 
     def renumbered(mode: Mode) -> np.ndarray:
         orders = np.array(list(permutations(range(count)))).T[:, 1:]
-        copies = repeat(target.values(np.tile(mode.location, (2, 1))), 1, orders.shape[1])
+        copies = repeat(target.values(mode.location[None]), 1, orders.shape[1])
         return target.vectors(target.symmetry.permute(copies, orders))
 
     if _folds(target):

@@ -148,7 +148,7 @@ class SplitMerge(Move):
         size = len(centre)
         probes = centre[:, None] + np.c_[np.zeros(size), np.diag(steps)]
         every = np.broadcast_to(probes, (self.target.mixture.count, *probes.shape))
-        moved = self._with(repeat(select(values, slice(2)), 1, size + 1), every)
+        moved = self._with(repeat(select(values, slice(1)), 1, size + 1), every)
         components = emissions.unweighted(moved, size + 1)
         y = np.c_[components.locations[:, 0], np.log(components.variances[:, 0])].T
         frame = (y[:, 1:] - y[:, :1]) / steps

@@ -32,6 +32,11 @@ SWEEPS = 7  # between draws of the probabilities
 SPAN = 1024  # tokens whose random numbers are held at once
 MOST_COPIES = 16  # of a cell, on average; beyond that, dealing whole cells is quicker
 MOST_TOKENS = 4_000_000  # whose labels are held for each walker
+# The statistics of a variable that hold its probabilities, by its prior.
+_SIDES: dict[str, list[tuple[steps.Step, ...]]] = {
+    "Dirichlet": [(steps.LOG,)],
+    "Beta": [(steps.LOG,), (steps.COMPLEMENT, steps.LOG)],
+}
 
 
 @kernel(_nrt=False)
@@ -91,11 +96,7 @@ class _Probabilities:
         if not single or len(names) != 1 or (name := names.pop()) not in target.names:
             return None
         prior, shape = target.structure.factors[name], target.data.shape(name)
-        chains = {
-            "Dirichlet": [(steps.LOG,)],
-            "Beta": [(steps.LOG,), (steps.COMPLEMENT, steps.LOG)],
-        }
-        sides, ids = chains.get(prior.distribution, []), terms.monomials.ids[matrix.indices]
+        sides, ids = _SIDES.get(prior.distribution, []), terms.monomials.ids[matrix.indices]
         plain = target.users(name) == [name] and not target.structure.variables[name].restriction
         if not (plain and prior.pieces and all(atom.chain in sides for atom in terms.atoms)):
             return None

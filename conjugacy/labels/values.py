@@ -35,7 +35,7 @@ def choose(accepted: np.ndarray, new: Values, old: Values) -> dict[str, np.ndarr
 
 def repeat(values: Values, count: int, times: int) -> dict[str, np.ndarray]:
     """Each of `count` points `times` over, side by side."""
-    return select(values, np.repeat(np.arange(count), times))
+    return {n: v.repeat(times, -1) if v.shape[-1] == count else v for n, v in values.items()}
 
 
 def join(batches: Sequence[Values]) -> dict[str, np.ndarray]:

@@ -23,6 +23,7 @@ LEANING = -0.4  # the correlation of successive proposals
 TAIL_SHARE, TAIL_DEGREES = 0.03, 4.0  # of the Student-t proposals that keep the weights bounded
 PILOT = 192  # proposals that set the step, and show whether the fit is close
 CLOSE, FAIR = 0.85, 0.6  # of the importance ESS fraction
+LONG = 800  # draws of a chain; in fewer, the slower variances would make R-hat raise false alarms
 WARMUP = 4  # draws of each chain
 
 
@@ -70,7 +71,9 @@ def run_from_laplace(
         return None
     require_memory(64.0 * wanted * chains * (len(mode.location) + 2), "The draws", "Ask for fewer.")
     # Uneven weights repeat some points and pass over others. Longer steps then repeat fewer.
-    steps, stream.leaning = (1, LEANING) if fraction > CLOSE else (2, 0.0)
+    steps, stream.leaning = (
+        (1, LEANING) if fraction > CLOSE and draws >= LONG else (2 + (draws < LONG), 0.0)
+    )
     log_step, rounds, reached = log_mean(pilot) + np.log(steps), [], np.zeros(chains)
     while (missing := wanted - reached.min()) > 0:
         rounds.append(stream.take(int(min(steps * (missing + 8), ROUND_SIZE // chains + 1))))

@@ -167,6 +167,15 @@ def test_mirrored_modes_have_equal_shares(rows, seed):
     assert abs(right.mean() - 0.5) < 4.5 * 0.5 / np.sqrt(max(az.ess(right, method="mean"), 400))
 
 
+def test_a_leaf_that_restricts_its_parent_is_not_drawn_last():
+    with pm.Model() as model:
+        w, mu = pm.Dirichlet("w", np.ones(2)), pm.Normal("mu", 0, 5, shape=2)
+        y = np.random.default_rng(0).normal(np.repeat([-3, 3], 50))
+        pm.NormalMixture("y", w, mu, 1, observed=y)
+        pm.Exponential("new", scale=mu[0])
+    assert (sample(model, 0)["mu"][..., 0] > 0).all()
+
+
 def test_a_mode_that_one_search_misses_is_reported(monkeypatch):
     count = modes.Census.count
     monkeypatch.setattr(modes.Census, "count", lambda self, found, _: count(self, found, 10**6))
@@ -195,7 +204,11 @@ def test_every_form_of_initvals_is_read(own, initvals):
 
 @pytest.mark.parametrize(
     ("centres", "scales", "count"),
-    [([0, 1.2, 2.4], [1, 1, 1], 3), ([0, 0], [1, 4], 2), ([-4, 4], [1, 1], 4)],
+    [
+        pytest.param([0, 1.2, 2.4], [1, 1, 1], 3, marks=pytest.mark.long),
+        ([0, 0], [1, 4], 2),
+        pytest.param([-4, 4], [1, 1], 4, marks=pytest.mark.long),
+    ],
     ids=["overlapping", "nested", "spare components"],
 )
 def test_relabelled_means_do_not_depend_on_the_seed(centres, scales, count):

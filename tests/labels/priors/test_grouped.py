@@ -148,7 +148,7 @@ def test_other_products_are_no_topic_model(build):
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
-@pytest.mark.parametrize("imputed", [True, False])
+@pytest.mark.parametrize("imputed", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_partly_known_labels_match_enumeration(imputed):
     known = np.array([-1, 2, -1, -1, 0] if imputed else [2, 0, -1, -1, -1])
     with pm.Model() as model:

@@ -63,7 +63,7 @@ def case(kind, centres=0.5):
 @pytest.mark.parametrize(
     "kind",
     [
-        k if k in ("weights", "normalised", "dropped") else pytest.param(k, marks=pytest.mark.long)
+        k if k in ("weights", "normalised") else pytest.param(k, marks=pytest.mark.long)
         for k in WEIGHTS
     ],
 )
