@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from conjugacy.algebra.expressions import Atom, Monomial, Unknown
+from conjugacy.algebra.expressions import Atom, Monomial
 from conjugacy.algebra.steps import Step
 from conjugacy.errors import NotConjugateError
+from conjugacy.model import reasons
 from conjugacy.model.conjugates import Conjugate, conjugate_for
 from conjugacy.model.factors import Factor, Quadratic, Space, Variable
 from conjugacy.model.natural import natural_conjugate
-
-MIXED_STATISTICS = ": no family has them all"
 
 type Chain = tuple[Step, ...]
 
@@ -90,13 +89,6 @@ def _weights(quadratic: Quadratic) -> list[Monomial]:
     return [monomial + matrix for monomial in quadratic.weight.monomials]
 
 
-def _operation(atom: Atom) -> str:
-    """The user's operation that hides an atom's unknowns, without the density's own steps."""
-    of_densities = ("log", "complement", "power", "gammaln")
-    own = [step for step in atom.chain[:1] if step.name not in of_densities]
-    return own[0].describe(atom.source.label) if own else atom.source.label
-
-
 def _uses(
     monomial: Monomial, factor: Factor, usages: Mapping[str, Usage]
 ) -> Iterator[tuple[Usage, Atom]]:
@@ -108,9 +100,7 @@ def _uses(
         if len(atoms) == 1 and atoms[0].variable == name:
             yield usage, atoms[0]
         elif not usage.obstacle:
-            hidden = [_operation(atom) for atom in atoms if atom.variable is None]
-            through = hidden[0] if hidden else "a product with itself"
-            usage.obstacle = f"it reaches {factor.name!r} through {through}"
+            usage.obstacle = reasons.not_conjugate_in(name, factor)
 
 
 def survey(variables: Iterable[str], factors: Iterable[Factor]) -> dict[str, Usage]:
@@ -118,7 +108,8 @@ def survey(variables: Iterable[str], factors: Iterable[Factor]) -> dict[str, Usa
     for factor in factors:
         if factor.pieces is None:
             for name in factor.unknowns:
-                usages[name].obstacle = usages[name].obstacle or factor.obstacle
+                usage = usages[name]
+                usage.obstacle = usage.obstacle or reasons.no_conjugate_form(name, factor)
         for piece in factor.pieces or ():
             monomials = list(piece.linear.monomials) if piece.linear else []
             if piece.quadratic:
@@ -129,7 +120,7 @@ def survey(variables: Iterable[str], factors: Iterable[Factor]) -> dict[str, Usa
                     for usage, atom in _uses(monomial, factor, usages):
                         usage.in_residual = factor.name
                         if atom.chain and not usage.obstacle:
-                            usage.obstacle = f"it reaches {factor.name!r} as {atom.label}"
+                            usage.obstacle = reasons.not_linear_in(atom, factor)
             for monomial in monomials:
                 for usage, atom in _uses(monomial, factor, usages):
                     usage.statistics.setdefault(atom.chain, factor.name)
@@ -137,11 +128,13 @@ def survey(variables: Iterable[str], factors: Iterable[Factor]) -> dict[str, Usa
                 for usage, atom in _uses(monomial, factor, usages):
                     usage.floored = True
                     if atom.chain and not usage.obstacle:
-                        usage.obstacle = f"it bounds {factor.name!r} as {atom.label}"
+                        usage.obstacle = reasons.not_linear_in(atom, factor)
     return usages
 
 
-def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
+def _conditional(
+    variable: Variable, usage: Usage, factors: Mapping[str, Factor]
+) -> Conjugate | str | None:
     """The variable's family given all others: None for Gaussian, or why it has none."""
     if variable.restriction:
         return f"its {variable.restriction} transform restricts its support"
@@ -157,16 +150,8 @@ def _conditional(variable: Variable, usage: Usage) -> Conjugate | str | None:
             found = natural_conjugate(variable.support, usage.statistics.keys())
         if found is not None:
             return found
-    seen = defaultdict(list)
-    for chain, factor in usage.statistics.items():
-        seen[factor].append(Atom(Unknown(variable.name), chain).label)
-    if usage.in_residual:
-        seen[usage.in_residual].append("a Gaussian's mean")
-    parts = [
-        f"{'its prior' if factor == variable.name else repr(factor)} has {' and '.join(labels)}"
-        for factor, labels in seen.items()
-    ]
-    return f"{', '.join(parts[:4])}{MIXED_STATISTICS}"
+    users = dict.fromkeys([variable.name, *usage.statistics.values(), usage.in_residual])
+    return reasons.mismatched_prior(variable.name, [factors[n] for n in users if n in factors])
 
 
 def _leaves(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> list[str]:
@@ -210,7 +195,7 @@ def choose_blocks(
 ) -> Plan:
     """Plan these variables, from which the `forward` ones have been left out."""
     usages = survey(variables, factors.values())
-    families = {name: _conditional(variable, usages[name]) for name, variable in variables.items()}
+    families = {name: _conditional(v, usages[name], factors) for name, v in variables.items()}
     obstacles = {name: why for name, why in families.items() if isinstance(why, str)}
     gaussian: set[str] = set()
     conjugate: dict[str, Conjugate] = {}
@@ -220,13 +205,13 @@ def choose_blocks(
     for name in sorted(candidates, key=lambda n: (families[n] is not None, -variables[n].ndim)):
         usage, family = usages[name], families[name]
         if integrate is not None and name not in integrate:
-            obstacles[name] = "it is not among those to integrate"
+            obstacles[name] = "it is not named in integrate="
         elif rivals := usage.partners & (gaussian | conjugate.keys()):
-            obstacles[name] = f"it is conjugate only given {_listed(rivals)}"
+            obstacles[name] = reasons.tied_to(rivals)
         elif not isinstance(family, Conjugate):
             gaussian.add(name)
         elif rivals := usage.scaled & gaussian:
-            obstacles[name] = f"it is conjugate only given {_listed(rivals)}"
+            obstacles[name] = reasons.tied_to(rivals)
             scales[name] = family
         else:
             conjugate[name] = family
@@ -247,10 +232,6 @@ def choose_blocks(
         {n: f.name if f else "Normal" for n, f in families.items() if not isinstance(f, str)},
         obstacles,
     )
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, sorted(names)))
 
 
 def _scales_factor_out(

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from conjugacy.graph.discrete import Bounds
-from conjugacy.model.plan import MIXED_STATISTICS, Plan
+from conjugacy.model.plan import Plan
 from conjugacy.routes.problem import Problem
 from conjugacy.routes.remedies import remedy_for
 from conjugacy.routes.runs import listed
 
-DRAWN_LAST = "drawn last", "no data lie below it, so it follows its prior given its parents"
+DRAWN_LAST = "drawn last", "no data depend on it, so it is drawn from its prior, given its parents"
 
 
 def headline(problem: Problem, plan: Plan) -> str:
@@ -38,7 +38,7 @@ def plan_notes(
 
 def _enumeration_notes(enumerated: Mapping[str, Bounds]) -> dict[str, tuple[str, str]]:
     return {
-        name: ("enumerated", f"it is discrete, from {low.min()} to {high.max()}")
+        name: ("enumerated", f"each of its values, from {low.min()} to {high.max()}, is weighed")
         for name, (low, high) in enumerated.items()
     }
 
@@ -46,9 +46,6 @@ def _enumeration_notes(enumerated: Mapping[str, Bounds]) -> dict[str, tuple[str,
 def _why_sampled(problem: Problem, plan: Plan, name: str) -> str:
     why = plan.obstacles[name]
     if family := plan.conditionals.get(name):
-        return f"{family} given the rest; {why}"
-    if why.endswith(MIXED_STATISTICS):
-        prior = problem.structure.factors[name].distribution
-        why = f"its {prior} prior is not conjugate here ({why.removesuffix(MIXED_STATISTICS)})"
+        return f"{why} (given all the other variables, it is {family})"
     remedy = remedy_for(name, problem.structure)
     return f"{why}; {remedy}" if remedy else why

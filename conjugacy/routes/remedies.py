@@ -5,17 +5,19 @@ from conjugacy.graph.factorize import Factorization
 from conjugacy.model.conjugates import conjugate_for
 from conjugacy.model.factors import Space
 from conjugacy.model.plan import survey
+from conjugacy.routes.runs import listed
 
 _FIXED = (Space.SIMPLEX, Space.MATRIX, Space.POSITIVE)
 _LINKS = {
-    Space.REAL: "use it only linearly, in the means of Normal variables",
-    Space.POSITIVE: "use one power of it, times data, as a rate, precision or scale",
-    Space.UNIT: "use it or 1 minus it, unscaled, as a probability",
-    Space.SIMPLEX: "use it whole as the probabilities of a Categorical or Multinomial",
+    Space.REAL: "a linear term in the means of Normal variables",
+    Space.POSITIVE: "a rate, precision or scale, multiplied by data alone",
+    Space.UNIT: "a probability as it stands, or subtracted from 1",
+    Space.SIMPLEX: "all the probabilities of a Categorical or Multinomial",
 }
 
 
 def remedy_for(name: str, structure: Factorization) -> str | None:
+    """Advice for a variable that has to be sampled, or None if there is none to give."""
     variable = structure.variables[name]
     if variable.restriction:
         return "without the transform it may be conjugate"
@@ -23,16 +25,17 @@ def remedy_for(name: str, structure: Factorization) -> str | None:
     usage = survey(structure.variables, others)[name]
     if usage.obstacle is None and usage.in_residual and not usage.statistics:
         if usage.partners:
-            return f"it multiplies {', '.join(sorted(usage.partners))}"
-        return "a Normal prior would put it in the Gaussian block"
+            partners = listed([repr(partner) for partner in sorted(usage.partners)], 4)
+            return f"it multiplies {partners}, and only one side of a product is integrated out"
+        return "with a Normal prior it could be integrated out"
     if usage.obstacle is None and not usage.in_residual and usage.statistics:
         for support in [variable.support] if variable.support in _FIXED else Space:
             if family := conjugate_for(support, usage.statistics.keys(), usage.floored):
-                given = ", given the mean" if usage.scaled else ""
+                given = " if the mean were known" if usage.scaled else ""
                 if family.name != "GeneralizedGamma":
                     return f"a prior of the {family.name} family would be conjugate{given}"
                 exponent = steps.exponent_of(family.statistics[1])
                 return f"a Gamma prior on {name}**{exponent:g} would be conjugate{given}"
     if variable.support in _LINKS and all(factor.pieces is not None for factor in others):
-        return f"for conjugacy, {_LINKS[variable.support]}"
+        return f"to be integrated out, it would have to be {_LINKS[variable.support]}"
     return None
