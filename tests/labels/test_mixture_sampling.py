@@ -196,7 +196,7 @@ def test_known_components_give_exact_labels_and_evidence():
 )
 def test_awkward_data_are_sampled(y, options):
     model = normal_mixture(y, **options)
-    idata = sample(model, 200)
+    idata = sample(model, 1000)  # in a few hundred independent draws, R-hat often passes 1.01
     assert "not_converged" not in idata["posterior"].attrs
     assert all(np.isfinite(array).all() for array in idata["posterior"].data_vars.values())
     np.testing.assert_allclose(cj.memberships(idata, model).sum("kind"), 1)
