@@ -57,7 +57,9 @@ def build(path: Path, size: int, counts: bool) -> pm.Model:
 def main() -> None:
     logging.disable(logging.INFO)
     header("Model", "Rows", "Size", "Seconds", "MB", "ESS", "Method")
-    cases = [(path, False, (300, 3_000, 30_000)) for path in (level, trend, autoregression)]
+    cases: list[tuple[Path, bool, tuple[int, ...]]] = [
+        (path, False, (300, 3_000, 30_000)) for path in (level, trend, autoregression)
+    ]
     cases += [(level, True, (300, 3_000)), (square_map, False, (256, 2_500))]
     for path, counts, sizes in cases:
         for size in sizes:

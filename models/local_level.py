@@ -46,7 +46,7 @@ def build(
 
 
 def report(data: pd.DataFrame, model: pm.Model, draws: xr.DataTree) -> dict[str, Any]:
-    level = draws["posterior"]["level"]
+    level = draws["posterior"].dataset["level"]
     times, paths = level["time"].values, level.values.reshape(-1, level.shape[-1])
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="time", ylabel="y")

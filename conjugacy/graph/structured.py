@@ -63,15 +63,16 @@ def describe_islands(links: Links, rv: Variable, name: str) -> str:
 
 
 def _has_negative_constant(links: Links, variable: Variable) -> bool:
-    return links.graph.dependencies(variable) == NOTHING and (run([variable], {})[0] < 0).any()
+    fixed = links.graph.dependencies(variable) == NOTHING
+    return fixed and bool((run([variable], {})[0] < 0).any())
 
 
 def _random_walk(links: Links, rv: Variable, value: Expression) -> Pieces:
     start, step = rv.owner.inputs[:2]
     if not all(_is_gaussian(links, law) for law in (start, step)):
         return [None]
-    laws = (partial(_over_time, links, law) for law in (start, step))
-    return series.random_walk(value, *laws, core=step.owner.op.ndim_supp)  # type: ignore[call-arg, misc]
+    first, later = (partial(_over_time, links, law) for law in (start, step))
+    return series.random_walk(value, first, later, step.owner.op.ndim_supp)
 
 
 def _is_gaussian(links: Links, law: Variable) -> bool:

@@ -20,7 +20,7 @@ _STRUCTURED = ("RandomWalk", "AutoRegressive", "CAR", "ICAR")  # Gaussian, if th
 
 def rough_variables(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> set[str]:
     """The variables that a search for modes must look along, widely and finely."""
-    rough, means = set[str](), defaultdict[str | None, set[Atom]](set)
+    rough, means = set[str](), defaultdict[tuple[str | None, frozenset[Atom]], set[Atom]](set)
     covariances = {
         name for name in variables if factors[name].distribution.startswith(_COVARIANCES)
     }
