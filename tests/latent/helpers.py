@@ -6,6 +6,7 @@ from conjugacy.graph.binding import Binding
 from conjugacy.graph.model import ModelGraph
 from conjugacy.latent.target import Target
 from conjugacy.numerics.lanes import LANES
+from conjugacy.routes.interface import Request
 from conjugacy.routes.latent.route import LatentRoute
 from conjugacy.routes.problem import Problem
 
@@ -29,3 +30,11 @@ def compiled_density(target, vectors, coordinates):
     density = np.where(np.isnan(density), -np.inf, density - target.features.log_volume)
     density -= target.remainder.log_jacobian(target.remainder.points(vectors))
     return density, target.variables(vectors, target.features.basis @ coordinates)
+
+
+def sample_latent(model, seed=0, draws=1000, chains=4, cores=1, **options):
+    """The route's draws, or why it gave way."""
+    route = proposed(model)
+    assert isinstance(route, LatentRoute), route
+    rng = np.random.default_rng(seed)
+    return route.sample(Request(draws, chains, cores, rng, budget=10.0, **options))
