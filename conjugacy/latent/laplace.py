@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conjugacy.errors import ImproperError
-from conjugacy.latent.target import Target, heights
+from conjugacy.latent.target import Given, Target, heights
 from conjugacy.numerics.lanes import LANES
 from conjugacy.sampler.climbing import climb
 from conjugacy.sampler.modes import Mode
@@ -14,12 +14,15 @@ MAX_ITERATIONS = 80
 SETTLED = 0.5  # nats gained in an iteration
 SETTLED_IF_FLAT = 1e-7  # under a flat prior, small gains may go on for ever
 ILL_CONDITIONED = 1e9  # a diagonal over its pivot
+NEARLY_SETTLED = 1e-3
+PROBED_AXES = 32  # under flat priors, along which a plateau is looked for
 WIDEST = 3.0  # standard deviation on a log or logit scale
 
 # Multiples of Newton's step: in the block alone, with the remainder, and far along flat priors.
-_ALONE = np.r_[4, 2, 1, 0.6, 0.3, 0.1, 10.0 ** -np.r_[1.5:5:0.5, 6:14:2], 0]
+_ALONE = np.r_[4, 2, 1, 0.6, 0.3, 0.1, 10.0 ** -np.r_[1.5:5:0.5, 6:12:2], 0]
 _TOGETHER = np.r_[2, 1.4, 1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.04, 0.01, 1e-3, 1e-4]
-_FAR = np.array([30.0, 300.0])
+_FAR = np.array([-300.0, 30.0, 300.0])
+_WHOLE_STEP = _ALONE.tolist().index(1)
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,35 @@ def find_summit(target: Target, vector: np.ndarray, coordinates: np.ndarray) -> 
         if (height := found[best]) == -np.inf:
             return None
         gain = height - found[len(_ALONE) - 1]
-        runs_off = _FAR[0] * np.linalg.norm(along_flat) > 0.1 * np.linalg.norm(coordinates) > 0
-        if runs_off and gain < 1 and found[-1] > max(height, found[-2]) - 1e-3:
+        behind, near, far = found[-len(_FAR) :]
+        if gain < 1 and far > max(height, near) - 1e-3 and behind < height - 1:
             raise _separation(target, along_flat)
+        if flat.any() and gain < NEARLY_SETTLED and found[_WHOLE_STEP] >= height - gain:
+            # Whole steps bring all else to rest, which leaves the step along a separation alone.
+            best, height = _WHOLE_STEP, found[_WHOLE_STEP]
         vector, coordinates, given = vectors[best], places[:, best], trials[np.full(LANES, best)]
         if iteration and gain < (SETTLED_IF_FLAT if flat.any() else SETTLED) + 1e-13 * abs(height):
             break
+    if flat.any():
+        _require_no_plateau(target, given, coordinates, flat)
     return Summit(vector, factor, coordinates, float(height))
+
+
+def _require_no_plateau(
+    target: Target, given: Given, coordinates: np.ndarray, flat: np.ndarray
+) -> None:
+    """Raise if the density levels off along a flat prior, even far below the summit.
+
+    It does so where the rows have another explanation, as under zero inflation or guessing.
+    """
+    axes = np.flatnonzero(abs(target.features.basis).T @ flat)[:PROBED_AXES]
+    for start in range(0, len(axes), LANES // 4):
+        own = np.tile(np.resize(axes[start : start + LANES // 4], LANES // 4), 4)
+        steps = np.zeros((target.size, LANES))
+        steps[own, np.arange(LANES)] = np.repeat([1e30, -1e30, 1e60, -1e60], LANES // 4)
+        near, far = target.log_rows(coordinates[:, None] + steps, given).reshape(2, -1)
+        if (level := np.abs(far - near) < 1e-3).any():
+            raise _separation(target, steps[:, level.argmax()])
 
 
 def _separation(target: Target, direction: np.ndarray) -> ImproperError:
@@ -99,7 +124,7 @@ def _separation(target: Target, direction: np.ndarray) -> ImproperError:
     involved = np.flatnonzero(moved > 0.05 * moved.max())[:6]
     names = ", ".join(repr(target.columns.label(element)) for element in involved)
     return ImproperError(
-        f"The posterior is improper: the likelihood never falls as {names} run off, and the prior "
+        f"The posterior is improper: the likelihood does not vanish as {names} run off, and the prior "
         "is flat there. The predictors separate the outcomes, or a group has no events. Give the "
         "coefficients a proper prior, such as Normal(0, 2.5)."
     )

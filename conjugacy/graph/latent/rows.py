@@ -11,14 +11,16 @@ import pytensor.tensor as pt
 from pymc.distributions import continuous
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors, walk
+from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import special
 from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic
 from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.type import float_dtypes
 
+from conjugacy.errors import InvalidInputError
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.latent.elementwise import Predictor, Reader
 from conjugacy.graph.links import Links
@@ -88,10 +90,21 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
     parameters, parts, constant = set(ancestors(roots, blockers=graph.inputs)), [], 0.0
     if standard is None:  # η, -η and η / √2 are then one predictor
         parameters = {each for each in parameters if not _is_copy(links, data, each)}
+    unbounded = _unbounded(links, data, roots)
     for term in terms:
-        reader = Reader(links, data, latent, parameters)
-        if not (rows := prod(reader.shape(term))):
+        reader = Reader(links, data, latent, parameters - unbounded)
+        try:
+            rows = prod(reader.shape(term))
+        except (IndexError, ValueError) as error:
+            raise InvalidInputError(f"The data do not fit the shapes in {name!r}: {error}") from error
+        if not rows:
             continue
+        for root in unbounded.intersection(roots):
+            if (missing := np.isnan(data.evaluate(root, data.probe))).any():
+                raise InvalidInputError(
+                    f"A parameter of {name!r} is NaN at index {missing.argmax()}. Is a covariate or "
+                    "an offset missing or infinite there?"
+                )
         for kind in _kinds(RowFormula(reader(term, np.arange(rows)), rows, standard is not None)):
             offset, summands = f.summands(_unguarded(kind.formula))
             constant += offset * kind.rows
@@ -131,6 +144,21 @@ def _log_density(graph: ModelGraph, rv: Variable, value: Variable) -> Variable:
     density = pm.logp(graph_replace(rv, hidden) if hidden else rv, stand_in, warn_rvs=False)
     shown = {mask: each for each, mask in hidden.items()}
     return graph_replace(density, shown | {stand_in: value}, strict=False)
+
+
+def _unbounded(links: Links, data: Binding, roots: list[Variable]) -> set[Variable]:
+    """The steps that an infinity or a NaN has entered, as the log of a zero exposure does.
+
+    They cannot be predictors, so the formula keeps such data as a column of its own.
+    """
+    graph, found = links.graph, set[Variable]()
+    for node in toposort(roots, blockers=[*graph.inputs, *graph.observed_names]):
+        marks = graph.dependencies(node.outputs[-1])
+        if RANDOM not in marks and links.unknowns(node.outputs[-1]):
+            known = [v for v in node.inputs if not links.unknowns(v) and getattr(v.type, "dtype", "") in float_dtypes]
+            if found.intersection(node.inputs) or not all(np.isfinite(data.value(v)).all() for v in known):
+                found.update(node.outputs)
+    return found
 
 
 def _is_copy(links: Links, data: Binding, variable: Variable) -> bool:

@@ -49,12 +49,6 @@ def combine(pairs: Iterable[tuple[float, Operand]]) -> Formula:
             return part
         if offset and (rule := _COMPLEMENTS.get((part.operation, round(offset / weight, 14)))):
             return combine([(weight, rule(part.arguments[0]))])
-    operations = [part.operation for part in terms]
-    if operations == ["sigmoid", "sigmoid"] and not offset and not sum(terms.values()):
-        # σ(a) - σ(b) = σ(a) σ(-b) (1 - exp(b - a)), which does not cancel where both are near 1.
-        lower, upper = sorted(terms, key=terms.__getitem__)
-        a, b = upper.arguments[0], lower.arguments[0]
-        return multiply(-terms[upper], upper, sigmoid(negative(b)), node("expm1", subtract(b, a)))
     return node("sum", *terms, detail=(offset, *terms.values()))
 
 
@@ -161,6 +155,12 @@ def sigmoid(x: Formula) -> Formula:
 
 
 def log(x: Formula) -> Formula:
+    offset, terms = summands(x)
+    if [t.operation for t in terms] == ["sigmoid"] * 2 and not offset and not sum(terms.values()):
+        # σ(a) - σ(b) = σ(a) σ(-b) (1 - exp(b - a)), which does not cancel where both are near 1.
+        lower, upper = sorted(terms, key=terms.__getitem__)
+        a, b = upper.arguments[0], lower.arguments[0]
+        x = multiply(-terms[upper], upper, sigmoid(negative(b)), node("expm1", subtract(b, a)))
     weight, powers = _factors(x)
     signed = [base for base in powers if base.low < 0]
     if [powers[base] for base in signed] == [1] and weight < 0:
