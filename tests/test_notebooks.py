@@ -45,6 +45,12 @@ for name, value in {"P(B > A)": gain > 0, "loss of A": gain.clip(0)}.items():
     assert abs(value.mean() - daily[name].iloc[-1]) < 4 * value.std() / np.sqrt(value.size)
 np.testing.assert_allclose(losses["loss of A"] - losses["loss of B"], 100 * means @ [-1, 1])
 """,
+    "7_generalised_models": """
+assert runs["cj.sample"].posterior.attrs["method"] == "latent Gaussian"
+errors = np.hypot(*(summary["mcse_mean"] for summary in summaries.values()))
+assert (abs(summaries["cj.sample"]["mean"] - summaries["pm.sample"]["mean"]) < 5 * errors).all()
+assert log_rates.mean() < mode - 2 and "improper" in refusal
+""",
 }
 DEBRIS = re.compile(r"site-packages|(?<![\w.<])/(home|root|tmp|work|Users)/|Warning|\x1b|\r| at 0x")
 

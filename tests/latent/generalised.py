@@ -200,6 +200,9 @@ BUILDERS = {
     "Poisson, zero exposures": lambda: pm.Poisson(
         "y", SOMETIMES * pt.exp(linear()), observed=COUNTS
     ),
+    "Poisson, infinite offsets": lambda: pm.Poisson(
+        "y", pt.exp(linear() + pt.log(SOMETIMES)), observed=COUNTS
+    ),
     "Poisson, softplus": lambda: pm.Poisson("y", pt.softplus(linear()), observed=COUNTS),
     "Poisson, in Data": _in_data,
     "NegativeBinomial": lambda: pm.NegativeBinomial(

@@ -119,6 +119,50 @@ def test_local_level(capsys):
     found = posterior(capsys, "local_level")
     for name, mean in zip(["step", "noise"], scales @ special.softmax(log_density), strict=True):
         assert_near(found[name], mean)
+def test_logistic_regression(capsys):
+    rows = table("titanic")
+    x = np.c_[np.ones(2201), pd.get_dummies(rows[["class", "sex", "age"]], drop_first=True)]
+    x, counts = np.unique(
+        np.c_[x, rows["survived"] == "Yes"].astype(float), axis=0, return_counts=True
+    )
+    signed, prior = x[:, :-1] * (2 * x[:, -1:] - 1), np.r_[5, [2.5] * 5]
+
+    def log_joint(w):
+        return special.log_expit(w @ signed.T) @ counts - np.square(w / prior).sum(-1) / 2
+
+    fit = optimize.minimize(lambda w: -log_joint(w), np.zeros(6))
+    proposal = stats.multivariate_t(fit.x, fit.hess_inv, df=6, seed=0)
+    w = proposal.rvs(100_000)
+    mean = special.softmax(log_joint(w) - proposal.logpdf(w)) @ w
+    found = posterior(capsys, "logistic_regression")
+    assert_near(found["intercept"], mean[0])
+    assert_near(found["slope"], mean[1:])
+
+
+def test_multilevel_binomial_with_no_periods(tmp_path, capsys):
+    rows = table("cbpp").drop(columns="period")
+    rows.to_csv(tmp_path / "herds.csv", index=False)
+    y, n = rows.groupby("herd").sum().to_numpy().T[..., None, None]
+    level, spread = np.mgrid[-3.5:-0.8:60j, 0.01:2.5:60j].reshape(2, -1)
+    z = np.linspace(-6, 6, 61)
+    chances = stats.binom.pmf(y, n, special.expit(level[:, None] + spread[:, None] * z))
+    density = np.log(chances @ stats.norm.pdf(z)).sum(0) - (level / 2.5) ** 2 / 2 - spread**2 / 2
+    found = posterior(capsys, "multilevel_binomial", "--data", tmp_path / "herds.csv")
+    assert_near(found["level"], special.softmax(density) @ level)
+    assert_near(found["group_sd"], special.softmax(density) @ spread)
+
+
+def test_overdispersed_counts_recover_what_was_simulated(tmp_path, capsys):
+    rng, group = np.random.default_rng(0), np.arange(3000) % 150
+    z = stats.zscore(rng.normal(size=3000))
+    mean = np.exp(1 - 0.6 * z + rng.normal(0, 0.8, 150)[group])
+    y = rng.negative_binomial(3, 3 / (3 + mean))
+    pd.DataFrame({"y": y, "x": 400 + 30 * z, "group": group}).to_csv(
+        tmp_path / "y.csv", index=False
+    )
+    found = posterior(capsys, "overdispersed_counts", "--data", tmp_path / "y.csv")
+    for name, truth in {"intercept": 1, "slope": -0.6, "group_sd": 0.8, "shape": 3}.items():
+        assert abs(found[name]["mean"] - truth) < 4 * found[name]["sd"] < 0.8
 
 
 def test_change_point(capsys):

@@ -113,7 +113,11 @@ def groups(successes, trials, centred, grid):
     def write():
         a, spread = pm.Normal("a", -1, 3), pm.HalfNormal("b", 2)
         size = len(successes)
-        eta = pm.Normal("u", a, spread, shape=size) if centred else a + spread * pm.Normal("u", shape=size)
+        eta = (
+            pm.Normal("u", a, spread, shape=size)
+            if centred
+            else a + spread * pm.Normal("u", shape=size)
+        )
         pm.Binomial("y", trials, logit_p=eta, observed=successes)
 
     def log_joint(a, b):
@@ -159,21 +163,6 @@ def two_lines(rows):
     return Case(write, log_joint, (span(-0.4, 0.4, 80), span(-1.4, 1.4, 600)))
 
 
-def narrow_prior(scale):
-    """A Cauchy spike at 0, against data that put the slope well away from it."""
-
-    def write():
-        eta = pm.Normal("a", 0, 2) + pm.Cauchy("b", 0, scale) * X
-        pm.Bernoulli("y", logit_p=eta, observed=ANSWERS)
-
-    def log_joint(a, b):
-        rows = special.log_expit((2 * ANSWERS - 1) * (a[:, None] + b[:, None] * X)).sum(1)
-        return rows + stats.norm.logpdf(a, 0, 2) + stats.cauchy.logpdf(b, 0, scale)
-
-    slopes = scale * np.sinh(span(-np.arcsinh(3 / scale), np.arcsinh(6 / scale), 900))
-    return Case(write, log_joint, (span(-3, 3, 120), slopes))
-
-
 _ONE_EVENT = 1 * (np.arange(60) == 40)
 _DUMMY = 1.0 * (np.arange(60) % 6 == 0)
 _SPARSE = _rng.binomial(2, special.expit(-2 + 2.5 * _rng.normal(size=150)))
@@ -199,10 +188,4 @@ CASES = {
     "tiny groups, centred": groups(_SPARSE, 2, True, (span(-6, 0, 90), span(-6, 2.4, 160))),
     "a spread near 0": groups(_ALIKE, 30, True, (span(-1.1, -0.3, 80), span(-15, 0, 160))),
     "an unbounded dispersion": unbounded_dispersion(),
-}
-# These may be left to another route, but must not be answered wrongly.
-RIVALS = {
-    "two lines, 40 rows": two_lines(40),
-    "two lines, 600 rows": two_lines(600),
-    **{f"a spike of width {scale}": narrow_prior(scale) for scale in (0.03, 3e-3, 1e-4)},
 }

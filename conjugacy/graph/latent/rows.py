@@ -96,7 +96,9 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
         try:
             rows = prod(reader.shape(term))
         except (IndexError, ValueError) as error:
-            raise InvalidInputError(f"The data do not fit the shapes in {name!r}: {error}") from error
+            raise InvalidInputError(
+                f"The data do not fit the shapes in {name!r}: {error}"
+            ) from error
         if not rows:
             continue
         for root in unbounded.intersection(roots):
@@ -155,8 +157,14 @@ def _unbounded(links: Links, data: Binding, roots: list[Variable]) -> set[Variab
     for node in toposort(roots, blockers=[*graph.inputs, *graph.observed_names]):
         marks = graph.dependencies(node.outputs[-1])
         if RANDOM not in marks and links.unknowns(node.outputs[-1]):
-            known = [v for v in node.inputs if not links.unknowns(v) and getattr(v.type, "dtype", "") in float_dtypes]
-            if found.intersection(node.inputs) or not all(np.isfinite(data.value(v)).all() for v in known):
+            known = [
+                v
+                for v in node.inputs
+                if not links.unknowns(v) and getattr(v.type, "dtype", "") in float_dtypes
+            ]
+            if found.intersection(node.inputs) or not all(
+                np.isfinite(data.value(v)).all() for v in known
+            ):
                 found.update(node.outputs)
     return found
 
