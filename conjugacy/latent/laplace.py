@@ -124,7 +124,7 @@ def _separation(target: Target, direction: np.ndarray) -> ImproperError:
     involved = np.flatnonzero(moved > 0.05 * moved.max())[:6]
     names = ", ".join(repr(target.columns.label(element)) for element in involved)
     return ImproperError(
-        f"The posterior is improper: the likelihood does not vanish as {names} run off, and the prior "
-        "is flat there. The predictors separate the outcomes, or a group has no events. Give the "
-        "coefficients a proper prior, such as Normal(0, 2.5)."
+        f"The posterior is improper: the likelihood does not vanish as {names} run off, and the "
+        "prior is flat there. The predictors may separate the outcomes, or a group have no events. "
+        "Give the coefficients a proper prior, such as Normal(0, 2.5)."
     )

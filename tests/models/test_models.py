@@ -119,6 +119,8 @@ def test_local_level(capsys):
     found = posterior(capsys, "local_level")
     for name, mean in zip(["step", "noise"], scales @ special.softmax(log_density), strict=True):
         assert_near(found[name], mean)
+
+
 def test_logistic_regression(capsys):
     rows = table("titanic")
     x = np.c_[np.ones(2201), pd.get_dummies(rows[["class", "sex", "age"]], drop_first=True)]
@@ -131,9 +133,12 @@ def test_logistic_regression(capsys):
         return special.log_expit(w @ signed.T) @ counts - np.square(w / prior).sum(-1) / 2
 
     fit = optimize.minimize(lambda w: -log_joint(w), np.zeros(6))
-    proposal = stats.multivariate_t(fit.x, fit.hess_inv, df=6, seed=0)
+    curvature = counts * stats.logistic.pdf(signed @ fit.x) * signed.T @ signed + np.diag(prior**-2)
+    proposal = stats.multivariate_t(fit.x, np.linalg.inv(curvature), df=6, seed=0)
     w = proposal.rvs(100_000)
-    mean = special.softmax(log_joint(w) - proposal.logpdf(w)) @ w
+    weights = special.softmax(log_joint(w) - proposal.logpdf(w))
+    assert 1 / np.square(weights).sum() > 50_000
+    mean = weights @ w
     found = posterior(capsys, "logistic_regression")
     assert_near(found["intercept"], mean[0])
     assert_near(found["slope"], mean[1:])

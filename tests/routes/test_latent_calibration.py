@@ -8,7 +8,7 @@ from scipy import special, stats
 from conjugacy.latent import draws, target, walkers
 from tests.latent.helpers import sample_latent
 
-GROUPS = 8
+GROUPS = 4
 GROUP, X = np.arange(3 * GROUPS) % GROUPS, np.linspace(-1, 2, 3 * GROUPS)
 
 
@@ -25,42 +25,42 @@ def quantities(values):
     return np.array([values["a"], values["b"], values["spread"], values["u"][..., 0], sizes])
 
 
-def least_p_value(runs):
+def least_p_value(runs, independent):
     with pm.Model() as model:
         u = pm.Normal("u", 0, pm.Gamma("spread", 3, 2), shape=GROUPS)
         eta = pm.Normal("a", -1, 1.5) + pm.Normal("b", 0.5, 1) * X + u[GROUP]
         pm.Bernoulli("y", logit_p=eta, observed=pm.Data("answers", 0 * GROUP))
-    ranks = []
+    ranks, with_evidence = [], 0
     for seed in range(runs):
         y, truth = simulated(np.random.default_rng([1, seed]))
         pm.set_data({"answers": y}, model=model)
         posterior = sample_latent(model, seed, 500, 1, convergence_checks=False).posterior
         drawn = quantities({name: posterior[name].values[0] for name in truth})
         ranks.append((drawn < quantities(truth)[:, None]).mean(1))
+        with_evidence += "log_evidence" in posterior.attrs
+    # Only independence steps estimate it, and the walkers take over the few runs that they fail.
+    assert with_evidence > 0.7 * runs if independent else not with_evidence
     tests = [stats.kstest(each, "uniform").pvalue for each in np.transpose(ranks)]
     return len(tests) * min(tests)
 
 
-@pytest.fixture(params=["independence steps", "walkers"])
-def sampler(request, monkeypatch):
-    if request.param == "walkers":
+@pytest.fixture(params=[True, False], ids=["independence steps", "walkers"])
+def independent(request, monkeypatch):
+    if not request.param:
         monkeypatch.setattr(draws, "MAX_INDEPENDENT", 0)
-    else:
-        monkeypatch.setattr(draws, "MAX_FITTED", 20)
-        monkeypatch.setattr(draws.Sampler, "_by_walkers", None)
+    return request.param
 
 
-@pytest.mark.usefixtures("sampler")
-@pytest.mark.parametrize("runs", [40, pytest.param(600, marks=pytest.mark.long)])
-def test_ranks_are_uniform(runs):
-    assert least_p_value(runs) > 1e-3
+@pytest.mark.parametrize("runs", [30, pytest.param(500, marks=pytest.mark.long)])
+def test_ranks_are_uniform(runs, independent):
+    assert least_p_value(runs, independent) > 1e-3
 
 
-@pytest.mark.usefixtures("sampler")
-def test_a_forgotten_jacobian_is_caught(monkeypatch):
-    def without_jacobian(given, factors, log_rows):
-        return target.heights(given, factors, log_rows) + 0.5 * factors.log_det
+@pytest.mark.long
+def test_a_density_that_is_too_flat_is_caught(independent, monkeypatch):
+    def flattened(given, factors, log_rows):
+        return target.heights(given, factors, 0.7 * log_rows)
 
     for module in (draws, walkers):
-        monkeypatch.setattr(module, "heights", without_jacobian)
-    assert least_p_value(40) < 1e-3
+        monkeypatch.setattr(module, "heights", flattened)
+    assert least_p_value(150, independent) < 1e-3

@@ -104,8 +104,8 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
         for root in unbounded.intersection(roots):
             if (missing := np.isnan(data.evaluate(root, data.probe))).any():
                 raise InvalidInputError(
-                    f"A parameter of {name!r} is NaN at index {missing.argmax()}. Is a covariate or "
-                    "an offset missing or infinite there?"
+                    f"A parameter of {name!r} is NaN at index {missing.argmax()}. Is a covariate "
+                    "or an offset missing or infinite there?"
                 )
         for kind in _kinds(RowFormula(reader(term, np.arange(rows)), rows, standard is not None)):
             offset, summands = f.summands(_unguarded(kind.formula))

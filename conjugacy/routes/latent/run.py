@@ -11,7 +11,7 @@ from conjugacy.graph.latent.structure import LatentStructure
 from conjugacy.graph.remainder import Remainder, total_at_points
 from conjugacy.latent.draws import Joint, Sampler
 from conjugacy.latent.laplace import Summit, find_summit
-from conjugacy.latent.rivals import CONTENDING, find_rival
+from conjugacy.latent.rivals import CONTENDING, find_rival, has_hidden_mass
 from conjugacy.latent.target import Target
 from conjugacy.latent.walkers import BUNDLES
 from conjugacy.numerics.lanes import LANES
@@ -40,6 +40,9 @@ def run_latent(problem: Problem, structure: LatentStructure, request: Request) -
     )
     with np.errstate(all="ignore"), ExitStack() as stack:
         summit = _summit(target, request)
+        if summit is None:
+            _require_possible(problem, structure, request)
+            return Declined("no point of positive density was found")
         if isinstance(summit, Declined):
             return summit
         if not _agrees_with_pymc(target, summit):
@@ -76,6 +79,15 @@ def run_latent(problem: Problem, structure: LatentStructure, request: Request) -
     return Run(description, drawer, draws.log_density.shape, stats, attrs, draws.watched)
 
 
+def _require_possible(problem: Problem, structure: LatentStructure, request: Request) -> None:
+    """Raise, naming the row, if the data are impossible at the initial point."""
+    for name in structure.rows:
+        problem.whole.factors[name].validate(problem.data)
+    names = [name for name in problem.data.graph.free if name not in structure.plan.forward]
+    whole = Remainder(problem.data, names, list(structure.rows))
+    whole.require_possible(whole.start(*request.initvals[-1:]))
+
+
 def _starts(target: Target, request: Request) -> np.ndarray:
     """The block's coordinates (size, k) at the model's initial point, and at the user's."""
     block = Remainder(target.data, list(target.columns.shapes), [])
@@ -84,14 +96,12 @@ def _starts(target: Target, request: Request) -> np.ndarray:
     return np.column_stack([lsqr(target.features.basis, each)[0] for each in elements.T])
 
 
-def _summit(target: Target, request: Request) -> Summit | Declined:
-    """The highest mode, unless others contend with it."""
+def _summit(target: Target, request: Request) -> Summit | Declined | None:
+    """The highest mode, unless others contend with it. None if no start is possible."""
     vectors = [target.remainder.centre, *map(target.remainder.start, request.initvals)]
     summit = find_summit(target, vectors[0], np.zeros(target.size))
     summit = summit or find_summit(target, vectors[-1], _starts(target, request)[:, -1])
-    if summit is None:
-        return Declined("no point of positive density was found")
-    if all(kind.is_concave for kind in target.kinds):
+    if summit is None or all(kind.is_concave for kind in target.kinds):
         return summit
     pointed = request.initvals or any(
         v is not None for v in target.data.graph.model.rvs_to_initial_values.values()
@@ -99,6 +109,8 @@ def _summit(target: Target, request: Request) -> Summit | Declined:
     starts = _starts(target, request) if pointed else np.zeros((target.size, 1))
     for _ in range(4):
         if (rival := find_rival(target, summit, starts, request.rng)) is None:
+            if has_hidden_mass(target, summit):
+                return Declined("a heavy-tailed prior has mass that a fitted Normal would miss")
             return summit
         if rival.advantage < CONTENDING:
             break
