@@ -71,16 +71,16 @@ class LatentRoute:
     def explain(self) -> Account:
         problem, plan = self.problem, self.structure.plan
         notes = plan_notes(problem, plan)
-        why = "it enters the rows linearly, so a fitted Normal gives it coordinates that are easy"
+        why = "it is a coefficient or an effect; these move together, guided by a fitted Normal"
         notes |= dict.fromkeys(plan.gaussian, ("sampled jointly", why))
-        why = "it is a scale or a shape, and the coefficients follow it as it moves"
+        why = "it is not a linear coefficient, so it has Metropolis steps of its own"
         notes |= dict.fromkeys(plan.remainder, ("sampled", why))
         size = problem.dimension(plan.gaussian)
         headline = (
-            f"A generalised linear model of {self._rows()}, sampled with no approximation. "
+            f"Sampled about a fitted Normal, with no approximation. Not Gaussian: {self._rows()}. "
             f"Coefficients and effects: {listed(plan.gaussian)} ({size:,} in all)."
         )
-        scales = f" Scales and shapes: {listed(plan.remainder)}." * bool(plan.remainder)
+        scales = f" Other parameters: {listed(plan.remainder)}." * bool(plan.remainder)
         return Account(headline + scales, notes)
 
     def sample(self, request: Request) -> xr.DataTree | Declined:
