@@ -250,6 +250,12 @@ class Sampler:
         walkers.keeping = True
 
         def is_good(harvest: Harvest) -> bool:
+            """Whether to stop. If not, every other record is dropped, so its room is given back."""
+            if not (good := has_converged(harvest)):
+                walkers.release(harvest.path["serial"][0, -2::-2])
+            return good
+
+        def has_converged(harvest: Harvest) -> bool:
             if harvest.time > KEPT_TIME or shape[1] < MIN_JUDGED:
                 return harvest.time < KEPT_TIME
             return not rhat_and_ess(_dealt(walkers, harvest, shape).watched)[0].max() > MAX_RHAT

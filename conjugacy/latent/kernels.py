@@ -35,10 +35,13 @@ def zeros(rows: int) -> np.ndarray:
 
 @kernel()
 def expand(
-    coordinates: np.ndarray, multipliers: np.ndarray, column: np.ndarray, multiplier: np.ndarray
+    coordinates: np.ndarray,
+    multipliers: np.ndarray,
+    column: np.ndarray,
+    multiplier: np.ndarray,
+    features: np.ndarray,
 ) -> np.ndarray:
-    """The value of each feature, (features, LANES)."""
-    features = zeros(len(column))
+    """Fill `features` (features, LANES) with the value of each feature."""
     for f in range(len(column)):
         value = load(multipliers, (multiplier[f],))
         if column[f] < len(coordinates):
@@ -53,10 +56,12 @@ def contract(
     multipliers: np.ndarray,
     column: np.ndarray,
     multiplier: np.ndarray,
-    size: int,
+    gradient: np.ndarray,
 ) -> np.ndarray:
-    """From a gradient in the features to one in the coordinates, (size, LANES)."""
-    gradient = zeros(size)
+    """Fill `gradient` (size, LANES), in the coordinates, from the `slopes` in the features."""
+    size = len(gradient)
+    for i in range(size):
+        store(gradient, (i,), filled(0.0))
     for f in range(len(column)):
         if column[f] < size:
             own = load(slopes, (f,)) * load(multipliers, (multiplier[f],))

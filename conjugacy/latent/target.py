@@ -26,6 +26,7 @@ from conjugacy.latent.surrogate import Surrogate
 from conjugacy.model.plan import PlannedBlock
 from conjugacy.numerics.formulas import algebra
 from conjugacy.numerics.formulas.nodes import Source, unknown
+from conjugacy.numerics.heap import aligned_empty
 from conjugacy.numerics.lane_cholesky import Factors
 from conjugacy.numerics.lanes import LANES
 
@@ -184,8 +185,9 @@ class Target:
     def _expand(self, coordinates: np.ndarray, given: Given) -> np.ndarray:
         if self.processes:
             coordinates = self.processes.seen(coordinates, self._roots(given))
+        features, out = self.features, aligned_empty(len(self.features.column), LANES)
         return kernels.expand(
-            coordinates, given.multipliers, self.features.column, self.features.multiplier
+            coordinates, given.multipliers, features.column, features.multiplier, out
         )
 
     def log_rows(self, coordinates: np.ndarray, given: Given, gaussian: bool = True) -> np.ndarray:
@@ -200,11 +202,12 @@ class Target:
     ) -> np.ndarray:
         """The gradient of `log_rows`, whose value is added to `total` if there is one."""
         features, values = self.features, self._expand(coordinates, given)
-        slopes = kernels.zeros(len(values))
+        slopes, out = aligned_empty(*values.shape), aligned_empty(self.size, LANES)
+        slopes.fill(0)
         for kind in (self.gaussian, *self.kinds):
             kind.add_to(values, total, slopes)
         gradient = kernels.contract(
-            slopes, given.multipliers, features.column, features.multiplier, self.size
+            slopes, given.multipliers, features.column, features.multiplier, out
         )
         if self.processes is None:
             return gradient

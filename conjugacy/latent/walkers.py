@@ -188,6 +188,10 @@ class LatentWalkers(Walkers):
             list(self.mapper(keep, self.bundles, np.split(elements, len(self.bundles))))
         return record
 
+    def release(self, serials: np.ndarray) -> None:
+        """Let later records take the room of these."""
+        self._room += [self.kept[serial] for serial in serials]
+
     def watched(self, path: Path) -> np.ndarray:
         return np.concatenate([path["points"], path["block"]]).T
 

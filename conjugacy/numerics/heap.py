@@ -12,3 +12,13 @@ def reuse_freed_arrays() -> None:
     batches, the page faults otherwise take longer than the arithmetic.
     """
     np.empty(LARGEST_KEPT, np.uint8)
+
+
+def aligned_empty(rows: int, columns: int) -> np.ndarray:
+    """An empty array that starts on a cache line.
+
+    A kernel's large results are made here, because NumPy asks for huge pages and Numba does not.
+    """
+    buffer = np.empty(rows * columns + 8)
+    start = -buffer.__array_interface__["data"][0] % 64 // 8
+    return buffer[start : start + rows * columns].reshape(rows, columns)

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from conjugacy.numerics.compiling import kernel
 from conjugacy.numerics.elimination import Fill
+from conjugacy.numerics.heap import aligned_empty
 from conjugacy.numerics.lanes import emit_intrinsic
 
 LANES = 8
@@ -170,10 +171,10 @@ def _substitute(
     vectors: np.ndarray,
     last: float,
     operation: int,
+    out: np.ndarray,
 ) -> np.ndarray:
     """Apply L⁻¹, L⁻ᵀ or Lᵀ to `vectors` (size × blocks, LANES), each extended by `last`."""
     size, blocks = len(starts) - 2, len(factors)
-    out = aligned((size + 1) * blocks)
     for block in range(blocks):
         _put(out, size * blocks + block, _filled(last))
     if operation != _UPPER:
@@ -240,7 +241,7 @@ class Pattern:
         by_block = (
             _padded(multipliers).reshape(len(multipliers), blocks, LANES).swapaxes(0, 1).copy()
         )
-        entries = aligned((blocks if keep else 1) * len(fill.rows))
+        entries = aligned_empty((blocks if keep else 1) * len(fill.rows), LANES)
         entries, out = entries.reshape(-1, len(fill.rows), LANES), np.zeros((blocks, 3, LANES))
         _factorise(by_block, self._terms, values, *self.layout, *self._updates, entries, out)
         return Factors(self, entries, *out.swapaxes(0, 1).reshape(3, -1)[:, :count])
@@ -269,8 +270,9 @@ class Factors:
 
     def _apply(self, vectors: np.ndarray, operation: int, last: float) -> np.ndarray:
         padded = _padded(vectors)
+        room = aligned_empty((self.pattern.size + 1) * len(self.entries), LANES)
         out = _substitute(
-            self.entries, *self.pattern.layout, padded.reshape(-1, LANES), last, operation
+            self.entries, *self.pattern.layout, padded.reshape(-1, LANES), last, operation, room
         )
         return out.reshape(padded.shape)[:, : vectors.shape[1]]
 
