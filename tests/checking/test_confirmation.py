@@ -20,8 +20,8 @@ SHAPE = (2, 1000)
 def test_a_fault_in_the_statistics_is_not_shared(monkeypatch):
     reduce = Factor.reduce
 
-    def twice(self, data):
-        found = reduce(self, data)
+    def twice(self, *arguments):
+        found = reduce(self, *arguments)
         doubled = Linear(2 * found.linear.coefficient, found.linear.ids)
         return replace(found, linear=doubled) if self.observed else found
 

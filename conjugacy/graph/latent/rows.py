@@ -14,7 +14,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import special
-from pytensor.tensor.basic import Join
+from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random import basic
 from pytensor.tensor.subtensor import Subtensor
@@ -81,6 +81,8 @@ def read_rows(links: Links, data: Binding, name: str, latent: frozenset[str]) ->
     value = graph.random_variable(name)
     rv = unwrap(value)
     whole = _log_density(graph, rv, value)
+    if name in data.replaced and isinstance(whole.owner.op, Alloc):  # to the old rows' number
+        whole = whole.owner.inputs[0]
     standard = None if name in graph.observed else _standardised(rv)
     terms, roots = [whole], list(rv.owner.inputs)
     if standard is not None:
