@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import special, stats
 
 from conjugacy.latent.laplace import find_summit
 from conjugacy.latent.rivals import has_hidden_mass
@@ -35,6 +36,25 @@ def test_two_lines_with_an_unknown_scale(nu):
         y = side * (x[:, 0] + np.tile(np.random.default_rng(1).normal(0, 0.05, ROWS), 2))
         pm.StudentT("y", nu, mu=mu, sigma=pm.HalfNormal("s", 1), observed=y)
     assert isinstance(sample_latent(model), Declined)
+
+
+@pytest.mark.parametrize(("nu", "share", "leverage"), [(1, 0.7, 5), (2, 0.78, 15), (4, 0.82, 5)])
+def test_outliers_with_leverage(nu, share, leverage):
+    """The first climb ends on the outliers' line, whose wide noise hides the other line."""
+    rng, outlying = np.random.default_rng(1), np.arange(200) >= 200 * share
+    x = rng.normal(size=200) * np.where(outlying, leverage, 1)
+    y = np.where(outlying, -x, x) + rng.normal(0, 0.05, 200)
+    with pm.Model() as model:
+        pm.StudentT("y", nu, mu=x * pm.Normal("b", 0, 2), sigma=pm.HalfNormal("s", 1), observed=y)
+    b, s = np.meshgrid(np.linspace(-1.2, 1.2, 400), np.geomspace(0.02, 3, 40))
+    rows = stats.t.logpdf(y, nu, b[..., None] * x, s[..., None]).sum(-1)
+    chance = special.softmax(rows + np.log(s) - s**2 / 2 - b**2 / 8)[b > 0].sum()
+    for seed in range(3):
+        answer = sample_latent(model, seed)
+        if chance > 1 - 1e-6:
+            assert (answer.posterior["b"] > 0).all()
+        else:
+            assert isinstance(answer, Declined) and "separate modes" in answer.doubt
 
 
 @pytest.mark.parametrize(("scale", "copies"), [(1e-2, 1), (1e-3, 1), (1e-3, 3), (1e-5, 3)])

@@ -115,7 +115,7 @@ def _summit(target: Target, request: Request) -> Summit | Declined | None:
         if rival.advantage < CONTENDING:
             break
         starts = np.column_stack([summit.coordinates, starts])
-        if (summit := find_summit(target, summit.vector, rival.coordinates)) is None:
+        if (summit := find_summit(target, rival.vector, rival.coordinates)) is None:
             break
     doubt = "the coefficients have separate modes, which NUTS does not weigh"
     return Declined("the coefficients have separate modes", doubt)
