@@ -151,7 +151,9 @@ def _conditional(
         if found is not None:
             return found
     users = dict.fromkeys([variable.name, *usage.statistics.values(), usage.in_residual])
-    return reasons.mismatched_prior(variable.name, [factors[n] for n in users if n in factors])
+    return reasons.mismatched_prior(
+        variable.name, [factors[n] for n in users if n and n in factors]
+    )
 
 
 def _leaves(variables: Mapping[str, Variable], factors: Mapping[str, Factor]) -> list[str]:

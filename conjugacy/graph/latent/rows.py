@@ -165,7 +165,7 @@ def _unbounded(links: Links, data: Binding, roots: list[Variable]) -> set[Variab
                 if not links.unknowns(v) and getattr(v.type, "dtype", "") in float_dtypes
             ]
             if found.intersection(node.inputs) or not all(
-                np.isfinite(data.value(v)).all() for v in known
+                np.isfinite(x).all() for x in map(data.value, known) if x.dtype.kind == "f"
             ):
                 found.update(node.outputs)
     return found
