@@ -7,7 +7,9 @@ import numpy as np
 
 from conjugacy.algebra.expressions import Points
 from conjugacy.blocks.collapsed import Collapsed
-from conjugacy.blocks.gaussian.dense import DenseBlock
+from conjugacy.blocks.conjugate import ConjugateBlock
+from conjugacy.blocks.gaussian.dense import DenseBlock, OrthogonalBlock
+from conjugacy.blocks.gaussian.sparse import GaussianBlock
 from conjugacy.blocks.marginal import CHUNK_VALUES, Marginal
 from conjugacy.graph.binding import Binding
 from conjugacy.graph.discrete import Settings
@@ -15,6 +17,9 @@ from conjugacy.graph.factorize import Factorization
 from conjugacy.graph.remainder import Remainder
 from conjugacy.model.plan import Plan
 from conjugacy.numerics.resources import thread_map
+
+SETTING_ERROR = 1e-5  # in the log density
+MAX_ORTHOGONAL = 200  # columns
 
 
 class _RemainderAtSetting(Remainder):
@@ -61,10 +66,25 @@ class BatchedMarginal(Marginal):
         values = self.remainder.points(vectors).values
         return Points(self.data, {**values, **self.lattice.unpack(rows)})
 
+    def _loses_digits(self, vector: np.ndarray) -> bool:
+        """Whether the sparse block's pilot, which suits one setting, is too poor for others."""
+        block = self.collapsed.gaussian
+        if not isinstance(block, GaussianBlock) or block.columns.size > MAX_ORTHOGONAL:
+            return False
+        rows = np.random.default_rng(0).choice(self.rows, min(len(self.rows), 32), replace=False)
+        points = self.points(np.tile(vector, (len(rows), 1)), rows)
+        integral, error = block.log_integral(points, len(rows))
+        return not (np.isfinite(integral) & (error < SETTING_ERROR)).all()
+
     def set_pilot(self, vector: np.ndarray) -> None:
         with np.errstate(all="ignore"):
             self.collapsed.set_pilot(points := self.remainder.points(vector[None]))
             self.remainder.log_density(points)
+            if self._loses_digits(vector):
+                kinds = (ConjugateBlock, OrthogonalBlock)
+                exact = Collapsed(self.structure, self.plan, self.data, None, kinds)
+                exact.set_pilot(points)
+                self.collapsed.parts = exact.parts  # for the marginals that share it too
         self.cost = self.collapsed.work + sum(value.size for value in points.memo.values())
         # The Gaussian block's work is left out, as it bounds its own memory.
         held = self.cost - (

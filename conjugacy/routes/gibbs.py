@@ -13,7 +13,7 @@ from conjugacy.errors import ImproperError, InvalidInputError, TooLargeError, Un
 from conjugacy.graph.discrete import NO_SETTING, Settings
 from conjugacy.graph.remainder import Remainder
 from conjugacy.routes.accounts import headline, plan_notes
-from conjugacy.routes.collapsed import MAX_SAMPLED_DIMENSION
+from conjugacy.routes.collapsed import MAX_SAMPLED_DIMENSION, CollapsedRoute
 from conjugacy.routes.delivery import deliver
 from conjugacy.routes.discrete import Discrete
 from conjugacy.routes.interface import Account, Declined, Request
@@ -69,12 +69,12 @@ class GibbsRoute:
     @classmethod
     def propose(cls, problem: Problem) -> Self | Declined:
         discrete = problem.discrete
-        if discrete is None or problem.statistics or problem.integrate is not None:
+        if discrete is None:
             return Declined()
         if problem.enumerated and problem.enumeration_seconds(1e4, 1e-5) < LEAST_COST / 3:
             return Declined()  # without reading the model again
-        if discrete.obstacle:
-            return Declined(discrete.obstacle)
+        if not problem.settings_can_vary:
+            return Declined()
         variables, lattice = discrete.structure.variables, discrete.lattice
         dimension = problem.dimension(discrete.continuous)
         if dimension > MAX_SAMPLED_DIMENSION or any(
@@ -108,10 +108,18 @@ class GibbsRoute:
             ) as bar:
                 run = self._run(request, bar)
         except UnreliableError as error:
-            return Declined(str(error), error.doubt)
+            return self._enumerate(request) or Declined(str(error), error.doubt)
         except TooLargeError as error:
             return Declined(str(error))
-        return deliver(self, self.problem, request, run)
+        exact = self._enumerate(request) if run.problem else None
+        return exact or deliver(self, self.problem, request, run)
+
+    def _enumerate(self, request: Request) -> xr.DataTree | None:
+        """Where these steps fail, enumeration is worth far more time than PyMC would take."""
+        offer = CollapsedRoute.propose(self.problem)
+        if isinstance(offer, Declined) or offer.cost > MAX_SECONDS:
+            return None
+        return None if isinstance(result := offer.sample(request), Declined) else result
 
     def _marginal(self, request: Request, count: int) -> BatchedMarginal:
         """The collapsed model, over settings from the prior and from the user."""

@@ -107,6 +107,15 @@ class Problem:
         """The bounds of the discrete variables that are summed over."""
         return self.settings.lattice.bounds
 
+    @property
+    def settings_can_vary(self) -> bool:
+        """Whether the settings can come with the points, with as much still integrated out."""
+        discrete = self.discrete
+        if discrete is None or self.statistics or self.integrate is not None or discrete.obstacle:
+            return False
+        same = set(discrete.plan.integrated) == set(self.plan.integrated)
+        return not self.enumerated or (same and not self.processes)
+
     def _seconds_apart(self, points: float, point: float) -> float:
         """With a collapsed model for each setting."""
         count, rows = len(self.settings), self.rows(self.data.graph.observed)
@@ -118,12 +127,9 @@ class Problem:
     def _seconds_together(self, points: float) -> float:
         """With one collapsed model, to which the settings come as points."""
         discrete, count, plan = self.discrete, len(self.settings), self.plan
-        if discrete is None or self.statistics or self.integrate is not None or self.processes:
-            return np.inf
         if not FEW_SETTINGS < count <= (MAX_SETTINGS if plan.remainder else MAX_BATCHED_SETTINGS):
             return np.inf
-        exact = {*plan.integrated, *plan.scales}
-        if discrete.obstacle or set(discrete.plan.integrated) != exact:
+        if discrete is None or not self.settings_can_vary or plan.scales:
             return np.inf
         if count * discrete.point_seconds > MAX_BATCHED_SECONDS:
             return np.inf
@@ -131,8 +137,9 @@ class Problem:
 
     def enumeration_seconds(self, points: float, point: float) -> float:
         """The time for `points` evaluations of the marginal, if one setting takes `point` each."""
-        if not self.enumerated:
-            return points * point
+        if len(self.settings) <= FEW_SETTINGS or not self.settings_can_vary:
+            # The time to build the models is left out, since it buys draws that PyMC cannot match.
+            return points * point * len(self.settings)
         return min(self._seconds_apart(points, point), self._seconds_together(points))
 
     def _scales_factor_out(self) -> bool:

@@ -246,3 +246,21 @@ def test_a_narrow_peak_in_a_wide_range_is_found(monkeypatch):
         pm.Poisson("y", pt.switch(hit, pm.Gamma("rate", 5, 1), 0.1), observed=COUNTS)
     posterior = cj.sample(200, model=model, random_seed=0, quiet=True)["posterior"]
     assert posterior.attrs["method"] == "collapsed Gibbs" and (posterior["at"] == 31_416).all()
+
+
+@pytest.mark.parametrize("kind", ["indicators", "slopes"])
+def test_covariates_far_from_zero_keep_their_digits(kind):
+    x, y = design(5, 12)
+    with pm.Model() as model:
+        beta = pm.Normal("beta", 0, 1, shape=5)
+        if kind == "indicators":
+            mean = (x + 1e9) @ (pm.Bernoulli("used", 0.3, shape=5) * beta)
+        else:
+            late = pm.DiscreteUniform("at", 0, 11) < DAY
+            mean = pt.switch(late, beta[0] * (DAY + 1e9) + 1e9 * beta[2], beta[1] * (DAY + 1e9))
+        pm.Normal("y", pm.Flat("a") + mean, 1, observed=y)
+    problem, nowhere = problem_of(model), np.empty((1, 0))
+    apart = Marginal(problem.structure, problem.plan, problem.data, None, problem.settings)
+    apart.set_pilot(nowhere[0])
+    found, exact = (m._evaluate(nowhere)[0] for m in (batched(problem), apart))
+    np.testing.assert_allclose(found, exact, atol=1e-4)

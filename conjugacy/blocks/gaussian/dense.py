@@ -193,3 +193,26 @@ class DenseBlock:
         for span, given, _ in self._given(points, count):
             free[span] = self.system.at(given).noise(free[span])
         return free[..., 0].T
+
+
+class OrthogonalBlock(DenseBlock):
+    """Every column is in the border, so each point gets a QR decomposition of all the rows.
+
+    It forms no squares. That keeps the digits where no one pilot can serve all the points.
+    """
+
+    @classmethod
+    def take(cls, planned: PlannedBlock, terms: Terms) -> Self | None:
+        if planned.family:
+            return None
+        columns, parts, nothing = (
+            BlockColumns.of(planned.names, terms),
+            terms.quadratics,
+            np.empty(0, np.int64),
+        )
+        rows = ResidualRows.of(terms.table, columns, parts, whiten=True)
+        split = Split.of(
+            read_equations(rows, row_priors(parts, columns), columns), nothing, nothing
+        )
+        terms.quadratics = []
+        return cls(rows, DenseSystem(split.only(split.inner < 0)), (), terms)
