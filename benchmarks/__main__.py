@@ -7,6 +7,7 @@ import sys
 TOPICS = (
     "calls",
     "sampling",
+    "dense",
     "generalised",
     "series",
     "specialists",

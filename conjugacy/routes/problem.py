@@ -71,6 +71,8 @@ class Problem:
             problem = problem._enumerating(names)
         if integrate is not None and not problem.enumerated:
             problem = replace(problem, plan=make_plan(whole.variables, whole.factors, integrate))
+        if integrate is None and problem.plan.remainder and problem.plan.conjugate:
+            problem = problem._sampling_the_scales_of_processes()
         plan, structure = problem.plan, problem.structure
         if plan.scales and not (
             len(problem.settings) <= MAX_SCALED and problem._scales_factor_out()
@@ -78,6 +80,17 @@ class Problem:
             unscaled = make_plan(structure.variables, structure.factors, plan.integrated)
             return replace(problem, plan=unscaled)
         return problem
+
+    def _sampling_the_scales_of_processes(self) -> "Problem":
+        """A conjugate multiple of a kernel costs less to sample than its n² statistics do."""
+        plan, structure = self.plan, self.structure
+        found = self._processes_among(set(plan.gaussian), (*plan.remainder, *plan.conjugate))
+        read = [self.data.graph.unknowns(process.covariance) for process in found.values()]
+        if not (scales := plan.conjugate.keys() & set().union(*read)):
+            return self
+        plan = make_plan(structure.variables, structure.factors, set(plan.integrated) - scales)
+        why = dict.fromkeys(scales, "it scales a kernel, which is factorised whole")
+        return replace(self, plan=replace(plan, obstacles=plan.obstacles | why))
 
     def _enumerating(self, names: list[str]) -> "Problem":
         """The problem with these discrete variables enumerated, or with the reason why not."""
@@ -164,14 +177,14 @@ class Problem:
     @cached_property
     def processes(self) -> dict[str, Process]:
         """The Gaussian processes that the marginal density holds in a dense block."""
-        return self._processes_among(set(self.plan.gaussian))
+        return self._processes_among(set(self.plan.gaussian), self.plan.remainder)
 
-    def _processes_among(self, gaussian: set[str]) -> dict[str, Process]:
+    def _processes_among(self, gaussian: set[str], sampled: Collection[str]) -> dict[str, Process]:
         plan = self.plan
         if plan.closed_form or self.statistics:
             return {}
         factors = {n: f for n, f in self.structure.factors.items() if n not in plan.forward}
-        return find_processes(factors, gaussian, plan.remainder, self.data)
+        return find_processes(factors, gaussian, sampled, self.data)
 
     @cached_property
     def matrix_seconds(self) -> float:
@@ -179,7 +192,9 @@ class Problem:
         variables = self.structure.variables
         latent = {name for name in self.plan.remainder if variables[name].support == Space.REAL}
         gaussian = latent.union(self.plan.gaussian)
-        processes = self._processes_among(gaussian) if latent else self.processes
+        processes = (
+            self._processes_among(gaussian, self.plan.remainder) if latent else self.processes
+        )
         return matrix_seconds(self.structure, self.plan, self.data, processes)
 
     def dimension(self, names: Collection[str]) -> int:

@@ -20,6 +20,7 @@ from conjugacy.numerics.varying import VaryingMatrix
 
 WIDE = 16  # columns in one row
 FLAT = -1  # in place of a prior's row, or of its weight
+CACHED = 300  # columns, past which eight dense factors no longer fit the processor's cache
 POINTS = 5_000  # over which one decomposition is spread
 
 
@@ -80,7 +81,7 @@ class Equations:
         """The least time that a sparse factor takes at one point: its widest row fills it in."""
         matrix = self.matrix
         width = len(np.unique(matrix.column[matrix.row == self.widths.argmax()]))
-        return width**3 / 5e10 + width**2 / 1e9
+        return width**3 / 5e10 * max(1, width / CACHED) + width**2 / 1e9
 
 
 @dataclass(frozen=True)
