@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 import xarray as xr
 
-from conjugacy.blocks.gaussian.indicators import Selection
+from conjugacy.blocks.indicators import Selection
 from conjugacy.blocks.settings import BatchedMarginal
 from conjugacy.errors import ImproperError, InvalidInputError, TooLargeError, UnreliableError
 from conjugacy.graph.discrete import NO_SETTING, Settings

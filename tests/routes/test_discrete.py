@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import conjugacy as cj
-from conjugacy.blocks.gaussian.indicators import Selection
+from conjugacy.blocks.indicators import Selection
 from conjugacy.blocks.marginal import Marginal
 from conjugacy.blocks.settings import BatchedMarginal
 from conjugacy.graph.binding import Binding
