@@ -180,4 +180,5 @@ def _precisions(marginal: BatchedMarginal, split: Split, points: Points, count: 
     block = marginal.collapsed.gaussian
     assert block is not None
     weights, scalings = block.rows.weights(points, count), block.rows.scalings(points, count)
-    return (weights[split.weight] * (split.slope[:, None] / scalings[split.scaling]) ** 2).T
+    with np.errstate(divide="ignore"):  # a column that is switched off has infinite precision
+        return (weights[split.weight] * (split.slope[:, None] / scalings[split.scaling]) ** 2).T

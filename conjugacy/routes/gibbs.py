@@ -36,6 +36,7 @@ from conjugacy.sampler.population import MAX_TIME, MIN_KEPT, Population, chain_p
 WALKERS = 48
 MAX_WARMUP = 2_000  # steps
 MAX_THINNING = 100
+UNSETTLED_THINNING = 10  # for draws that come with a warning
 WALKER_STEPS = 12_000  # in a typical run
 # Enumeration gives the evidence and cannot miss a mode, so it is preferred up to this many seconds.
 LEAST_COST = 3.0
@@ -154,14 +155,23 @@ class GibbsRoute:
 
         return marginal, LatticeWalkers(joint, points[chosen], rows[chosen], bounds, rng)
 
-    def _discrete_moves(self, marginal: BatchedMarginal, walkers: LatticeWalkers) -> list[Move]:
-        with np.errstate(all="ignore"):
-            selection = Selection.of(marginal, walkers.points[0], walkers.settings[0])
+    def _discrete_moves(
+        self, marginal: BatchedMarginal, walkers: LatticeWalkers, budget: float
+    ) -> list[Move]:
+        """Moves that between them reach every coordinate. `budget` is in seconds."""
+        selection = Selection.of(marginal, walkers.points[0], walkers.settings[0])
         spans, moves = walkers.high - walkers.low + 1, list[Move]()
         if selection is not None:
             steps = 3 * len(selection.coordinates) + 30
             moves.append(Excursion(selection.wander, steps, steps))
             spans[selection.coordinates] = 1
+        # `propose` had to guess, from sizes alone, which binary variables are inclusion indicators.
+        singly = np.count_nonzero(spans == 2)
+        if (
+            singly > FEW_EVALUATIONS
+            and WALKER_STEPS * singly * self.discrete.point_seconds > budget
+        ):
+            raise UnreliableError(f"{singly:,} binary unknowns would have to move one at a time")
         for chosen in (spans == 2, spans > 2):
             moves += [CoordinateSteps(np.flatnonzero(chosen))] * bool(chosen.any())
         if (spans > 2).sum() > 1:
@@ -186,47 +196,48 @@ class GibbsRoute:
         jumps = replace(proposal.mixture, tails=EXPLORING)
         return [LocalStep(jumps.components[int(jumps.shares.argmax())]), Jump(jumps)], doubt
 
-    def _run(self, request: Request, progress: Callable[[int], object] | None) -> Run:
-        per_chain = -(-WALKERS // request.chains)
-        marginal, walkers = self._start(request, per_chain * request.chains)
-        population = Population(
-            walkers, discrete := self._discrete_moves(marginal, walkers), progress
-        )
-        dimension, doubt = marginal.remainder.dimension, ""
+    def _explore(self, marginal: BatchedMarginal, population: Population, request: Request) -> str:
+        """Bring the walkers to the mass and choose their moves. Returns any doubt of the search."""
+        walkers, dimension, doubt = population.walkers, marginal.remainder.dimension, ""
+        assert isinstance(walkers, LatticeWalkers)
+        population.moves = discrete = self._discrete_moves(marginal, walkers, request.budget)
+        for steps in (2, 6):  # the first search is under settings from the prior
+            if dimension:
+                continuous, doubt = self._continuous_moves(marginal, walkers, request)
+                population.moves = discrete + continuous
+            population.stage(steps)
         # No mode that lies this far below another has room enough to make up for it.
         gap = np.log(walkers.high - walkers.low + 1.0).sum() + 10 + 5 * dimension
+        for _ in range(2):
+            population.stage(8)
+            walkers.revive(gap)
+            walkers.scan(int(walkers.heights.argmax()))
+        population.moves = _settled_moves(population.moves, walkers)
+        return doubt
+
+    def _run(self, request: Request, progress: Callable[[int], object] | None) -> Run:
+        per_chain = -(-WALKERS // request.chains)
         with np.errstate(all="ignore"):
-            for steps in (2, 6):
-                if dimension:
-                    continuous, doubt = self._continuous_moves(marginal, walkers, request)
-                    population.moves = discrete + continuous
-                population.stage(steps)
-            for _ in range(2):
-                population.stage(8)
-                walkers.revive(gap)
-                walkers.scan(int(walkers.heights.argmax()))
-            population.moves = _settled_moves(population.moves, walkers)
+            marginal, walkers = self._start(request, per_chain * request.chains)
+            population = Population(walkers, [], progress)
+            doubt = self._explore(marginal, population, request)
             time = population.settle(MAX_WARMUP, least_stages=2)
-            length = max(MIN_KEPT, -(-request.draws // per_chain))
-            settled = time <= MAX_THINNING
-            thinning = int(np.ceil(time)) if settled else MAX_THINNING // 10
+            length, settled = max(MIN_KEPT, -(-request.draws // per_chain)), time <= MAX_THINNING
+            thinning = int(np.ceil(time)) if settled else UNSETTLED_THINNING
             harvest = population.harvest(length, thinning, MAX_THINNING if settled else 0)
         at = chain_positions(harvest, np.arange(walkers.count), (request.chains, request.draws))
         if not at.size:
             raise KeyboardInterrupt
-        points, settings = (
-            np.moveaxis(harvest.path[key], 0, -1).reshape(harvest.path["heights"].size, -1)[
-                at.ravel()
-            ]
-            for key in ("points", "settings")
+        kept = np.unravel_index(at.ravel(), harvest.path["heights"].shape)
+        points, settings, heights = (
+            harvest.path[key][..., *kept].T for key in ("points", "settings", "heights")
         )
-        heights = harvest.path["heights"].ravel()[at]
         if not (harvest.interrupted or (settled and harvest.time < MAX_TIME)):
             names = listed(self.discrete.lattice.bounds)
             doubt = f"walkers from different starts disagree on {names}, and may miss modes"
         elif marginal.joint(points[::16], settings[::16])[1].max() > TOLERATED_ERROR:
             doubt = "the posterior has mass where floating point loses its digits"
-        moved = np.column_stack([points, settings.sum(1), heights.ravel().round(6)])
+        moved = np.column_stack([points, settings.sum(1), heights.round(6)])
         moved = moved[:, np.ptp(moved, axis=0) > 0]
         drawn, plan = marginal.over(settings), self.discrete.plan
         exact = [*plan.integrated, *plan.forward]
@@ -235,8 +246,7 @@ class GibbsRoute:
             description + f"; drew {listed(exact)} exactly" * bool(exact),
             lambda index, rng: drawn.draw(points[index], index, rng),
             at.shape,
-            {"marginal_logp": heights},
-            {},
-            moved.reshape(*at.shape, -1) if moved.size else None,
-            doubt,
+            {"marginal_logp": heights.reshape(at.shape)},
+            moved=moved.reshape(*at.shape, -1) if moved.size else None,
+            problem=doubt,
         )
