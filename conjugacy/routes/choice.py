@@ -9,6 +9,7 @@ from conjugacy.graph.binding import Binding
 from conjugacy.routes.collapsed import ClosedFormRoute, CollapsedRoute
 from conjugacy.routes.gibbs import GibbsRoute
 from conjugacy.routes.interface import Declined, Route
+from conjugacy.routes.latent.local import LocalScalesRoute
 from conjugacy.routes.latent.route import LatentRoute
 from conjugacy.routes.mixtures.route import MixtureRoute
 from conjugacy.routes.nuts import ReducedRoute, WholeModelRoute
@@ -19,6 +20,7 @@ ROUTES: tuple[type[Route], ...] = (
     ClosedFormRoute,
     MixtureRoute,
     LatentRoute,
+    LocalScalesRoute,
     CollapsedRoute,
     GibbsRoute,
     ReducedRoute,

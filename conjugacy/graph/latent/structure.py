@@ -65,7 +65,7 @@ def find_latent(
         rows = [name for name, factor in factors.items() if _is_row_factor(data, factor, latent)]
         if not rows:
             return None
-        parameters = _parameters(links, rows)
+        parameters = parameters_of(links, rows)
         scales = _scales(links, data, parameters, latent)
         rest = _without_rows(Factorization(variables, factors), rows, latent - scales)
         plan = choose_blocks(rest.variables, rest.factors, None, forward)
@@ -75,7 +75,7 @@ def find_latent(
             break
         latent &= set(plan.gaussian) - scales
     latent = frozenset(plan.gaussian)
-    _require_few_modes(links, structure, parameters)
+    require_few_modes(links, structure, parameters)
     # The stand-ins have done their work, which was to keep their unknowns from being integrated.
     kept = {name: f for name, f in rest.factors.items() if f.distribution != "rows"}
     rest = Factorization({**structure.variables, **rest.variables}, kept)
@@ -126,7 +126,7 @@ def _is_row_factor(data: Binding, factor: Factor, latent: frozenset[str]) -> boo
     )
 
 
-def _parameters(links: Links, rows: list[str]) -> list[Tensor]:
+def parameters_of(links: Links, rows: list[str]) -> list[Tensor]:
     """Every step from a free variable to a parameter of the rows."""
     graph = links.graph
     roots = [v for name in rows for v in unwrap(graph.random_variable(name)).owner.inputs]
@@ -179,7 +179,7 @@ def _is_rounding_test(links: Links, sides: list[Tensor]) -> bool:
     )
 
 
-def _require_few_modes(links: Links, structure: Factorization, parameters: list[Tensor]) -> None:
+def require_few_modes(links: Links, structure: Factorization, parameters: list[Tensor]) -> None:
     """One Gaussian cannot stand in for rows that a wide search would be needed for."""
     covariances = {n for n in structure.variables if "LKJ" in structure.factors[n].distribution}
 

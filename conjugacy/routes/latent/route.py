@@ -25,6 +25,28 @@ ROW_COST = 2e-5  # for a row, or an element of the block, through the whole run
 CALLED_ROW_COST = 4e-3  # for a row whose formula calls back into SciPy
 
 
+def is_continuous(problem: Problem) -> bool:
+    """Whether every variable with data below it has a density."""
+    return all(
+        name in problem.plan.forward or (v.support != Space.DISCRETE and not v.point_mass)
+        for name, v in problem.whole.variables.items()
+    )
+
+
+def rows_cost(structure: LatentStructure) -> float | Declined:
+    """The seconds that the rows which are not Gaussian take, unless they are too intricate."""
+    cost = 0.0
+    for name, density in structure.rows.items():
+        for part in density.parts:
+            operations = [each.operation for each in ordered([part.formula])]
+            if (count := operations.count("unknown")) > MAX_PREDICTORS:
+                return Declined(
+                    f"each row of {name!r} has {count} predictors, over {MAX_PREDICTORS}"
+                )
+            cost += part.rows * (CALLED_ROW_COST if "call" in operations else ROW_COST)
+    return cost
+
+
 @dataclass(frozen=True)
 class LatentRoute:
     """Generalised linear and multilevel models. See `conjugacy.latent` for the method."""
@@ -36,15 +58,14 @@ class LatentRoute:
 
     @classmethod
     def propose(cls, problem: Problem) -> Self | Declined:
-        variables, forward = problem.whole.variables, problem.plan.forward
-        continuous = all(
-            name in forward or (v.support != Space.DISCRETE and not v.point_mass)
-            for name, v in variables.items()
-        )
-        if problem.integrate is not None or not continuous or not problem.plan.remainder:
+        if (
+            problem.integrate is not None
+            or not is_continuous(problem)
+            or not problem.plan.remainder
+        ):
             return Declined()
         try:
-            structure = find_latent(problem.data, problem.whole, forward)
+            structure = find_latent(problem.data, problem.whole, problem.plan.forward)
         except (NotConjugateError, NotImplementedError, TooLargeError) as error:
             return Declined(str(error).rstrip("."))
         if structure is None or not problem.statistics.keys().isdisjoint(structure.rows):
@@ -53,15 +74,9 @@ class LatentRoute:
             return Declined(f"{dimension:,} scales and shapes remain, over {MAX_SAMPLED_DIMENSION}")
         cost = START_COST + ROW_COST * problem.dimension(structure.plan.gaussian)
         cost += FACTORISATIONS * problem.matrix_seconds
-        for name, density in structure.rows.items():
-            for part in density.parts:
-                operations = [each.operation for each in ordered([part.formula])]
-                if (count := operations.count("unknown")) > MAX_PREDICTORS:
-                    return Declined(
-                        f"each row of {name!r} has {count} predictors, over {MAX_PREDICTORS}"
-                    )
-                cost += part.rows * (CALLED_ROW_COST if "call" in operations else ROW_COST)
-        return cls(problem, structure, cost * (1 + (dimension / 6) ** 2))
+        if isinstance(rows := rows_cost(structure), Declined):
+            return rows
+        return cls(problem, structure, (cost + rows) * (1 + (dimension / 6) ** 2))
 
     def _rows(self) -> str:
         factors = self.problem.whole.factors

@@ -31,10 +31,14 @@ BUDGET_SHARE = 0.2  # of the next route's cost, that may be spent before giving 
 
 def run_latent(problem: Problem, structure: LatentStructure, request: Request) -> Run | Declined:
     """Sample the structure, or say why the draws could not be trusted."""
-    target, shape = (
-        Target(structure, problem.data, problem.statistics),
-        (request.chains, request.draws),
-    )
+    return run_target(problem, Target(structure, problem.data, problem.statistics), request)
+
+
+def run_target(
+    problem: Problem, target: Target, request: Request, sampler: type[Sampler] = Sampler
+) -> Run | Declined:
+    """Sample the target with a sampler of this kind."""
+    structure, shape = target.structure, (request.chains, request.draws)
     require_memory(
         8.0 * target.columns.size * shape[0] * shape[1], "The block's draws", "Draw fewer."
     )
@@ -57,7 +61,7 @@ def run_latent(problem: Problem, structure: LatentStructure, request: Request) -
         advance = stack.enter_context(
             progress_bar("Sampling", shape[0] * shape[1], request.progressbar)
         )
-        draws = Sampler(target, summit, request.rng, mapper, min(budget, 1e8)).sample(
+        draws = sampler(target, summit, request.rng, mapper, min(budget, 1e8)).sample(
             shape, advance
         )
     if draws is None:
