@@ -112,14 +112,14 @@ class LocalScan(Move):
         """Move one bundle. Returns what moved, the share of batches kept, and rounding's size."""
         target, given, coordinates = self.target, bundle.given, bundle.coordinates
         local, scan, owned = target.locals[position], self.scans[position], self._owned[position]
-        layout, proposed = target.features, np.ascontiguousarray(proposed)
-        features = kernels.expand(coordinates, given.multipliers, layout.column, layout.multiplier)
+        proposed = np.ascontiguousarray(proposed)
+        features = target.expand(coordinates, given.multipliers)
         taken, kept = np.zeros(bias.shape, bool), []
         with np.errstate(all="ignore"):
             gains = local.terms @ (proposed - given.multipliers)
             slack = gains + bias + rng.standard_exponential(bias.shape)
             if owned:
-                slack += owned(coordinates, proposed) - owned(coordinates, given.multipliers)
+                slack += owned(target.expand(coordinates, proposed)) - owned(features)
             noise = rng.standard_normal((0 if target.kinds else target.size, LANES))
             state = ((given.multipliers, proposed), slack, noise, coordinates, features, taken)
             if owned or not target.kinds:
@@ -183,8 +183,7 @@ class Ride(GlobalStep):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The block's coordinates under `given`, and the log ratio of Metropolis and Green."""
         target, coordinates = self._scan.target, bundle.coordinates.copy()
-        layout, present = target.features, bundle.given.multipliers
-        features = kernels.expand(coordinates, present, layout.column, layout.multiplier)
+        features = target.expand(coordinates, present := bundle.given.multipliers)
         log_jacobians = np.zeros((target.locals[0].size, LANES))
         order, taken = rng.permutation(len(log_jacobians)), log_jacobians.astype(bool)
         before = log_rows(target, features) if target.kinds else 0.0

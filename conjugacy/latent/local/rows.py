@@ -25,7 +25,6 @@ class OwnedRows:
     """
 
     kinds: list[Rows]
-    features: Features
     size: int
 
     @classmethod
@@ -47,13 +46,11 @@ class OwnedRows:
                 designs.append(replace(design, sparse=sparse.csr_array(entries, shape)))
             formula = algebra.multiply(weight, kind.formula)
             weighted.append(Rows(formula, [weight, *kind.predictors], designs, kind.count))
-        return cls(weighted, features, local.size)
+        return cls(weighted, local.size)
 
-    def __call__(self, coordinates: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        """(elements, LANES)."""
-        layout = self.features
-        values = kernels.expand(coordinates, multipliers, layout.column, layout.multiplier)
-        values = np.vstack([values, np.ones((self.size, LANES))])
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """From the features' values (features, LANES) to the sums (elements, LANES)."""
+        values = np.vstack([features, np.ones((self.size, LANES))])
         slopes = kernels.zeros(len(values))
         for kind in self.kinds:
             kind.add_to(values, None, slopes)

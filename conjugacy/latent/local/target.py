@@ -172,6 +172,10 @@ class LocalTarget(Target):
         half = sparse.csr_array(entries, (len(self.features.column),) * 2)
         return sparse.csr_array(half + half.T)
 
+    def expand(self, coordinates: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        """The value of each feature, (features, LANES)."""
+        return self._expand(coordinates, Given(np.empty(0), multipliers))
+
     def factorise(self, given: Given, keep: bool = True) -> Factors:
         if self._row_space is None:
             return super().factorise(given, keep)
