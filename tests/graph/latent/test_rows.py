@@ -17,11 +17,26 @@ from tests.latent.helpers import compiled_density, proposed, target_of
 from tests.oracle import ROUNDING, forward_log_density, model_log_density
 
 
-@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning", "ignore::RuntimeWarning")
+# PyMC's Python linker is slow, so the other models are compared with it in the long run.
+QUICK = ("zero exposures", "offset", "censored W", "logit, free", "reference", "dims", "Uniform")
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+
+
 @pytest.mark.parametrize("name", BUILDERS)
-def test_is_taken_and_has_the_density_of_pymc(name):
+def test_is_taken(name):
+    assert cj.explain(build(name)).method == "latent Gaussian"
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if any(word in name for word in QUICK) else pytest.mark.long)
+        for name in BUILDERS
+    ],
+)
+def test_has_the_density_of_pymc(name):
     model, rng = build(name), np.random.default_rng(0)
-    assert cj.explain(model).method == "latent Gaussian"
     target, theirs = target_of(model), model_log_density(model)
     vectors = target.remainder.centre + 0.4 * rng.normal(size=(LANES, target.remainder.dimension))
     ours, values = compiled_density(target, vectors, 0.25 * rng.normal(size=(target.size, LANES)))
