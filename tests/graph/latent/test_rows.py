@@ -16,7 +16,6 @@ from tests.latent.generalised import BINARY, BUILDERS, LINKS, X, build, linear
 from tests.latent.helpers import compiled_density, proposed, target_of
 from tests.oracle import ROUNDING, forward_log_density, model_log_density
 
-
 # PyMC's Python linker is slow, so the other models are compared with it in the long run.
 QUICK = ("zero exposures", "offset", "censored W", "logit, free", "reference", "dims", "Uniform")
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
