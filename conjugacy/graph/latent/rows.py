@@ -161,7 +161,7 @@ def _unbounded(links: Links, data: Binding, roots: list[Variable]) -> set[Variab
         if RANDOM not in marks and links.unknowns(node.outputs[-1]):
             known = [
                 v
-                for v in node.inputs
+                for v in node.inputs[: 1 if is_scalar_op(node.outputs[0], scalars.Clip) else None]
                 if not links.unknowns(v) and getattr(v.type, "dtype", "") in float_dtypes
             ]
             if found.intersection(node.inputs) or not all(
