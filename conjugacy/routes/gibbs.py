@@ -228,9 +228,9 @@ class GibbsRoute:
         at = chain_positions(harvest, np.arange(walkers.count), (request.chains, request.draws))
         if not at.size:
             raise KeyboardInterrupt
-        kept = np.unravel_index(at.ravel(), harvest.path["heights"].shape)
+        walker, step = np.unravel_index(at.ravel(), harvest.path["heights"].shape)
         points, settings, heights = (
-            harvest.path[key][..., *kept].T for key in ("points", "settings", "heights")
+            harvest.path[key][..., walker, step].T for key in ("points", "settings", "heights")
         )
         if not (harvest.interrupted or (settled and harvest.time < MAX_TIME)):
             names = listed(self.discrete.lattice.bounds)
