@@ -30,7 +30,7 @@ WORST_ERROR = 0.5  # beyond which the error is itself too uncertain to report
 OFFERS = 4096  # draws of the bridge's proposal
 MAX_BRIDGED = 1000  # dimensions
 ISLANDS, ISLAND_SIZES = 16, (32, 256)  # independent groups of particles, and their sizes
-SWEEPS = 2  # after each batch of rows
+SWEEPS = (2, 6)  # after each batch of rows; more than the least only for the largest islands
 BUDGET = 6.0  # nominal seconds for the particles
 SIDE_BUDGET = 0.5  # the same, for models that choose their own size or have weights by group
 
@@ -97,7 +97,7 @@ def _from_the_prior(population: Population, count: int) -> dict[str, np.ndarray]
     return conditionals.sort(values, ordered) if ordered else values
 
 
-def _add_rows(population: Population, path: Path, size: int) -> Estimate | None:
+def _add_rows(population: Population, path: Path, size: int, sweeps: int) -> Estimate | None:
     """Chopin's sequential Monte Carlo, on islands of `size` particles."""
     target, rng, count = (
         cast(MixtureWalkers, population.walkers).target,
@@ -125,7 +125,7 @@ def _add_rows(population: Population, path: Path, size: int) -> Estimate | None:
         chosen = np.array([*map(np.searchsorted, cumulative, levels)]).clip(max=size - 1)
         chosen += size * np.arange(ISLANDS)[:, None]
         particles = MixtureWalkers(partial, select(values, chosen.ravel()), rng)
-        Population(particles, moves, population.progress).stage(SWEEPS, 1)
+        Population(particles, moves, population.progress).stage(sweeps, 1)
         values, totals = particles.values, particles.totals
         taken, step = taken + step, int(np.ceil(step * (1.6 if evenness > 0.6 else 1)))
     # Particles that all missed the posterior's main mode would agree on too low an answer.
@@ -151,8 +151,9 @@ def estimate_evidence(
     found = [] if side or target.dimension > MAX_BRIDGED else [_bridge(walkers, path)]
     if not (found and found[0] and found[0][1] < GOOD_ERROR):
         batches = min(mixture.rows, 2 * np.sqrt(target.dimension) * np.log(mixture.rows + 1))
-        size = (SIDE_BUDGET if side else BUDGET) / (ISLANDS * SWEEPS * batches * cost)
+        size = (SIDE_BUDGET if side else BUDGET) / (ISLANDS * SWEEPS[0] * batches * cost)
         if size >= ISLAND_SIZES[0]:
-            found.append(_add_rows(population, path, int(min(size, ISLAND_SIZES[1]))))
+            sweeps = int(np.clip(SWEEPS[0] * size / ISLAND_SIZES[1] / 3, *SWEEPS))
+            found.append(_add_rows(population, path, int(min(size, ISLAND_SIZES[1])), sweeps))
     best = min(filter(None, found), key=lambda estimate: estimate[1], default=(0.0, np.inf))
     return (float(best[0]), float(best[1])) if best[1] < WORST_ERROR else (None, None)
