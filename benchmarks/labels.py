@@ -22,13 +22,13 @@ from conjugacy.labels import likelihood_of
 
 type Race = tuple[str, str, float, float]
 
-# The concentration, in 10,000 sweeps after 1,000.
+# The concentration, in 3,000 sweeps after 500.
 PROCESS = """
 library(bayesm)
 d <- list(y = as.matrix(read.table("data")))
 seconds <- system.time(
-  fit <- rDPGibbs(list(), d, list(R = 11000, keep = 1, nprint = 0)))[[3]]
-draws <- fit$alphadraw[1001:11000]
+  fit <- rDPGibbs(list(), d, list(R = 3500, keep = 1, nprint = 0)))[[3]]
+draws <- fit$alphadraw[501:3500]
 """
 
 
@@ -101,11 +101,11 @@ def forward_passes(rng: np.random.Generator, steps: int, count: int) -> Iterator
 
 
 def races(rng: np.random.Generator) -> Iterator[Race]:
-    if shutil.which("Rscript") is not None:
-        yield from (dirichlet_process(rng, rows) for rows in (100, 2_000))
-    yield topics(rng, 100, 60, 4)
     for count in (3, 8):
         yield from forward_passes(rng, 10_000, count)
+    yield topics(rng, 100, 60, 4)
+    if shutil.which("Rscript") is not None:
+        yield from (dirichlet_process(rng, rows) for rows in (100, 2_000))
 
 
 def main() -> None:

@@ -208,7 +208,7 @@ def wishart_precisions():
         lognormal_scales,
         poisson_exposures,
         student_components,
-        vague_priors,
+        pytest.param(vague_priors, marks=pytest.mark.long),
         unknown_concentration,
         pytest.param(wishart_precisions, marks=pytest.mark.long),
     ],

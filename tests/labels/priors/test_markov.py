@@ -14,6 +14,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import conjugacy as cj
+from conjugacy.labels import population
 from conjugacy.labels.priors import markov
 from tests.labels.enumeration import (
     COUNTS,
@@ -25,6 +26,12 @@ from tests.labels.enumeration import (
     largest_error,
     normal_grid,
 )
+
+
+@pytest.fixture(autouse=True)
+def gibbs_alone(monkeypatch):
+    """The moves with the labels summed out would hide much of a fault in label Gibbs."""
+    monkeypatch.setattr(population, "MAX_FITTED_DIMENSION", 0)
 
 
 def paths(concentration, start, chains=1):
@@ -54,17 +61,17 @@ def exchangeable(law=stats.norm):
 def two_chains_of_counts():
     a, start, rates = np.array([[3.0, 1], [2, 1.5]]), [0.2, 0.8], np.linspace(0.002, 40, 10_000)
     with pm.Model() as model:
-        own = pm.Deterministic("own", pm.Gamma("rate", 2, [1.0, 0.5])[chain(a, start, (6,))])
-        pm.Poisson("y", own, observed=COUNTS.reshape(6))
+        own = pm.Deterministic("own", pm.Gamma("rate", 2, [1.0, 0.5])[chain(a, start, (2, 3))])
+        pm.Poisson("y", own, observed=COUNTS.reshape(2, 3))
     scores = stats.poisson.logpmf(COUNTS[:, None], rates)
     grids = [grid(stats.gamma.logpdf(rates, 2, scale=s), scores, rates) for s in (1, 2)]
-    return model, enumerate_labels(grids, paths(a, start, chains=1))
+    return model, enumerate_labels(grids, paths(a, start, chains=2))
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        exchangeable,
+        pytest.param(exchangeable, marks=pytest.mark.long),
         two_chains_of_counts,
         pytest.param(partial(exchangeable, stats.cauchy), marks=pytest.mark.long),
     ],
@@ -83,7 +90,7 @@ def test_enumeration_catches_transitions_counted_backwards(monkeypatch):
         return given(self, shares, 3 * blocks.swapaxes(1, 2).reshape(counts.shape))
 
     monkeypatch.setattr(markov.Markov, "_given", transposed)
-    assert largest_error(two_chains_of_counts, 1000)[0] > 6
+    assert largest_error(two_chains_of_counts, 4000)[0] > 6
 
 
 def known_chain(moves, y, means):
