@@ -286,3 +286,10 @@ def test_a_wide_horseshoe_finds_its_signals():
     assert "not_converged" not in posterior.attrs
     beta = posterior["beta"].values
     assert (np.abs(beta.mean((0, 1)) - truth) < 4 * beta.std((0, 1))).all()
+
+
+def test_elements_that_may_have_many_modes_are_left_to_the_search():
+    with pm.Model() as model:
+        centres = pm.Cauchy("centres", 0, 1, shape=P)
+        pm.Normal("y", pm.Normal("a") + pt.tanh(centres)[GROUP], 1, observed=BY_GROUP)
+    assert isinstance(proposed(model), Declined)

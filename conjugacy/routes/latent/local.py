@@ -5,9 +5,11 @@ from typing import ClassVar, Self
 
 import xarray as xr
 
+from conjugacy.algebra.steps import Domain
 from conjugacy.errors import NotConjugateError, TooLargeError
 from conjugacy.graph.latent.local import find_block, local_candidates
 from conjugacy.graph.latent.structure import LatentStructure
+from conjugacy.model.roughness import rough_variables
 from conjugacy.routes.accounts import DRAWN_LAST
 from conjugacy.routes.collapsed import MAX_SAMPLED_DIMENSION
 from conjugacy.routes.delivery import deliver
@@ -18,6 +20,14 @@ from conjugacy.routes.runs import listed
 
 MIN_LOCAL = 8  # elements in all; with fewer, moves of the whole remainder serve
 START_COST, ELEMENT_COST = 0.05, 1e-3  # seconds
+
+
+def _needs_search(problem: Problem) -> bool:
+    """Whether more than scales may have many modes, in a remainder small enough to be searched."""
+    variables, remainder = problem.whole.variables, problem.plan.remainder
+    rough = rough_variables(variables, problem.whole.factors).intersection(remainder)
+    signed = any(variables[name].domain > Domain.POSITIVE for name in rough)
+    return signed and problem.dimension(remainder) <= MAX_SAMPLED_DIMENSION
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,8 @@ class LocalScalesRoute:
         if not own.gaussian or elements < MIN_LOCAL or problem.statistics.keys() & structure.rows:
             return Declined()
         if problem.dimension(own.remainder) - elements > MAX_SAMPLED_DIMENSION:
+            return Declined()
+        if not structure.rows and _needs_search(problem):
             return Declined()
         if isinstance(cost := rows_cost(structure), Declined):
             return cost
