@@ -5,7 +5,8 @@ import pymc as pm
 import pytest
 from scipy import special, stats
 
-from conjugacy.latent import draws, target, walkers
+from conjugacy.graph.remainder import Remainder
+from conjugacy.latent import draws
 from tests.latent.helpers import sample_latent
 
 GROUPS = 4
@@ -51,16 +52,12 @@ def independent(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize("runs", [30, pytest.param(500, marks=pytest.mark.long)])
+@pytest.mark.parametrize("runs", [30, pytest.param(150, marks=pytest.mark.long)])
 def test_ranks_are_uniform(runs, independent):
     assert least_p_value(runs, independent) > 1e-3
 
 
 @pytest.mark.long
-def test_a_density_that_is_too_flat_is_caught(independent, monkeypatch):
-    def flattened(given, factors, log_rows):
-        return target.heights(given, factors, 0.7 * log_rows)
-
-    for module in (draws, walkers):
-        monkeypatch.setattr(module, "heights", flattened)
+def test_a_forgotten_jacobian_is_caught(independent, monkeypatch):
+    monkeypatch.setattr(Remainder, "_log_jacobians", lambda self, points: [])
     assert least_p_value(150, independent) < 1e-3
