@@ -191,17 +191,18 @@ def _heavy_tailed(
     """For each loose element z = (x - location) / scale: its value, spread and direction in u."""
     features = target.features
     layout = given.multipliers, features.column, features.multiplier
-    values = kernels.expand(in_lanes(summit.coordinates), *layout)[:, 0]
+    values, gradients = np.empty((len(features.column), LANES)), np.empty((target.size, LANES))
+    kernels.expand(in_lanes(summit.coordinates), *layout, values)
     for kind in target.kinds:
         if not kind.standard or kind.is_concave:
             continue
-        z = kind.designs[0] @ values
+        z = kind.designs[0] @ values[:, 0]
         ranks = np.linspace(0, len(z) - 1, min(len(z), SCANNED)).astype(int)
         for rows in np.array_split(np.argsort(np.abs(z))[ranks], -(-len(ranks) // LANES)):
             design = kind.designs[0].take(np.resize(rows, LANES))
             slopes = np.ascontiguousarray(design.sparse.toarray().T)
             np.add.at(slopes, design.ids, design.dense.T)
-            directions = factors.pull_back(kernels.contract(slopes, *layout, target.size)).T
+            directions = factors.pull_back(kernels.contract(slopes, *layout, gradients)).T
             spreads = np.linalg.norm(directions, axis=1)
             for lane in np.flatnonzero(spreads[: len(rows)] > LOOSE):
                 yield z[rows[lane]], spreads[lane], directions[lane] / spreads[lane]
