@@ -20,16 +20,22 @@ from conjugacy.labels.values import COUNTS, Values
 from conjugacy.mixtures.rows import aligned_empty, from_lanes, in_lanes
 from conjugacy.model import densities
 from conjugacy.numerics.compiling import kernel
-from conjugacy.numerics.lanes import LANES, exp, filled, load, log, store, where_less
+from conjugacy.numerics.lanes import LANES, exp, filled, lane_sum, load, log, store, where_less
 from conjugacy.numerics.resources import require_memory, thread_map
+
+HEADROOM = 1e200  # a sum of odds that is this far below the best state is taken again in logs
+LOG_HEADROOM = float(np.log(HEADROOM))
 
 
 @kernel(_nrt=False)
-def _forward(steps: Any, scores: Any, moves: Any, predicted: Any, joint: Any) -> None:
+def _forward(
+    steps: Any, odds: Any, scores: Any, chances: Any, moves: Any, predicted: Any, joint: Any
+) -> None:
     """Compute log p(labelₜ, rows up to t) in `joint`, and the same before row t in `predicted`.
 
     A step is (item, matrix). The other arrays end in an axis of LANES points. If the outputs
-    have only two rows, the steps use them in turn.
+    have only two rows, the steps use them in turn. `chances` is exp(`moves`), and `odds` is room
+    for one step.
     """
     count, length = scores.shape[1], joint.shape[0]
     now = length - 1
@@ -38,14 +44,22 @@ def _forward(steps: Any, scores: Any, moves: Any, predicted: Any, joint: Any) ->
     for t in range(steps.shape[0]):
         item, first = steps[t, 0], steps[t, 1] * count
         before, now = now, now + 1 if now + 1 < length else 0
+        top = filled(-np.inf)
+        for j in range(count):
+            top = where_less(load(joint, (before, j)), top, top, load(joint, (before, j)))
+        for j in range(count):
+            store(odds, (j,), exp(load(joint, (before, j)) - top) * HEADROOM)
         for k in range(count):
-            best = filled(-np.inf)
+            best, mass = top - LOG_HEADROOM, filled(0.0)
             for j in range(count):
-                term = load(joint, (before, j)) + load(moves, (first + j, k))
-                best = where_less(term, best, best, term)
-            mass = filled(0.0)
-            for j in range(count):
-                mass += exp(load(joint, (before, j)) + load(moves, (first + j, k)) - best)
+                mass += load(odds, (j,)) * load(chances, (first + j, k))
+            if lane_sum(where_less(mass, 1.0, 1.0, 0.0)):  # terms may have underflowed
+                best, mass = filled(-np.inf), filled(0.0)
+                for j in range(count):
+                    term = load(joint, (before, j)) + load(moves, (first + j, k))
+                    best = where_less(term, best, best, term)
+                for j in range(count):
+                    mass += exp(load(joint, (before, j)) + load(moves, (first + j, k)) - best)
             total = best + log(where_less(mass, 1.0, 1.0, mass))
             store(predicted, (now, k), total)
             store(joint, (now, k), total + load(scores, (item, k)))
@@ -146,8 +160,9 @@ class Markov(Likelihood):
             aligned_empty(*shape),
             aligned_empty(*shape),
         )
-        for block in zip(scores, *arrays, strict=True):
-            _forward(self._steps, *block)
+        odds = aligned_empty(self.mixture.count, LANES)
+        for block in zip(scores, np.exp(arrays[0]), *arrays, strict=True):
+            _forward(self._steps, odds, *block)
         return arrays
 
     def _smoothed(
