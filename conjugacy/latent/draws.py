@@ -14,7 +14,7 @@ from conjugacy.numerics.diagnostics import MAX_RHAT, rhat_and_ess
 from conjugacy.numerics.lanes import LANES
 from conjugacy.sampler import Mode, Proposal, fit_proposal, run_chains
 from conjugacy.sampler.adaptation import first_mixture
-from conjugacy.sampler.bumps import Bumps, Tails
+from conjugacy.sampler.bumps import EXPLORING, Bumps, Tails
 from conjugacy.sampler.component import Component
 from conjugacy.sampler.moves import LocalStep, Move
 from conjugacy.sampler.population import (
@@ -32,6 +32,7 @@ MAX_INDEPENDENT = 120  # dimensions of (θ, u) in which independent proposals ar
 MAX_FITTED = 10  # and in which a proposal is fitted to the target, if the surrogate is not close
 CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
 UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
+LOOSE = 0.75  # the acceptance of jumps under which their proposal gets more care, and heavier tails
 MAX_ROUNDS = 8  # of averaging the sites over the walkers
 KEPT_TIME = 2.6  # kept draws for each effective one, over which the thinning doubles
 OVERRUN = 6  # budgets that a run may take once it is seen to mix; NUTS would be slow there too
@@ -199,13 +200,18 @@ class Sampler:
             (chains.log_evidence, chains.log_evidence_error),
         )
 
-    def _proposal(self) -> Bumps:
+    def _proposal(self, fitted: bool = False) -> Bumps:
         """Sites give a scale its true tails, but say nothing sound of a dispersion's."""
         target, mode = self.target, self.summit.mode
         height = target.log_surrogate(mode.location[None]).item()
         if height == -np.inf or any(kind.latent < len(kind.predictors) for kind in target.kinds):
             return Bumps((Component.gaussian(mode.location, mode.factor),), np.ones(1))
-        return first_mixture(target.log_surrogate, [replace(mode, log_density=height)])
+        modes = [replace(mode, log_density=height)]
+        if fitted:  # it follows a funnel's bend, where walkers would stick under a single bump
+            return fit_proposal(
+                target.log_surrogate, mode.location[None], self.rng, modes=modes
+            ).mixture
+        return first_mixture(target.log_surrogate, modes)
 
     def _warm_up(self, progress: Progress) -> tuple[Population, Orbit]:
         walkers, orbit = self._scatter(0.8)[0], Orbit()
@@ -225,7 +231,9 @@ class Sampler:
             if round_ and shift < 0.3 + 0.15 * len(self.summit.vector) ** 0.5:
                 break
         for jump in jumps:
-            if (rate := np.mean(population.rates[jump][-3:])) < 0.3:
+            if (rate := np.mean(population.rates[jump][-3:])) < LOOSE:
+                jump.use(replace(self._proposal(fitted=True), tails=EXPLORING))
+            if rate < 0.3:
                 local: list[Move] = [LocalStep(jump.proposal.components[0])]
                 population.moves += local * (1 if rate > 0.15 else 2)
         return population, orbit
