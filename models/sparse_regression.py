@@ -62,7 +62,7 @@ def plot_slopes(slopes: xr.DataArray) -> Figure:
     quantiles = slopes.quantile([0.025, 0.25, 0.5, 0.75, 0.975], ("chain", "draw")).values
     shown = np.argsort(np.abs(quantiles[2]))[-MAX_SHOWN:]
     low, lower, median, upper, high = quantiles[:, shown]
-    places, colours = np.arange(len(shown)), np.where(low * high > 0, "C0", "0.55")
+    places, colours = np.arange(len(shown)), np.where(low * high > 0, "C0", "0.55").tolist()
     figure = Figure(figsize=(6, 1.2 + 0.17 * len(shown)), layout="constrained")
     axes = figure.add_subplot(xlabel="slope", ylim=(-1, len(shown)))
     axes.axvline(0, color="0.8", lw=1, zorder=0)

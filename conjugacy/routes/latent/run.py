@@ -26,6 +26,7 @@ from conjugacy.sampler.edges import Edges, endless_direction
 THREADED_WORK = 1e5  # operations for a point, from which threads pay
 OPERATION_SECONDS = 1.2e-11
 PASS_SECONDS = 5e-6  # for a point, besides its operations
+MAX_PASSES = 3e6  # where no other route can take over
 BUDGET_SHARE = 0.2  # of the next route's cost, that may be spent before giving way
 
 
@@ -61,7 +62,7 @@ def run_target(
         advance = stack.enter_context(
             progress_bar("Sampling", shape[0] * shape[1], request.progressbar)
         )
-        draws = sampler(target, summit, request.rng, mapper, min(budget, 1e8)).sample(
+        draws = sampler(target, summit, request.rng, mapper, min(budget, MAX_PASSES)).sample(
             shape, advance
         )
     if draws is None:
