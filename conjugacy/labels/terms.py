@@ -67,8 +67,8 @@ class Terms:
         with np.errstate(all="ignore"):
             layout, pairs = Layout(self.atoms, data), zip(expressions, shapes, strict=True)
             expanded = [_expand(layout(each).broadcast_to(shape)) for each, shape in pairs]
-        for atom in self.atoms:
-            table.span(atom)
+            for atom in self.atoms:
+                table.span(atom)
         self.monomials = Monomials(table, stack_ids([ids for ids, _, _ in expanded]))
         blocks, start = [], 0
         for ids, coefficients, columns in expanded:
@@ -110,7 +110,8 @@ class Terms:
         # The pieces are the proof of conjugacy. The statistics say which total each term takes.
         factor = factor_of(name, *(Piece(each * totals) for each in self._expressions))
         table = AtomTable(self.data)
-        sizes = tuple(len(table.span(atom)) for atom in factor.atoms)
+        with np.errstate(all="ignore"):
+            sizes = tuple(len(table.span(atom)) for atom in factor.atoms)
         new_ids = np.concatenate([[0], *(table.span(atom) for atom in self.atoms)]).astype(np.int64)
         entries = self.matrix.tocoo()
         ids = new_ids[self.monomials.ids[entries.col]]

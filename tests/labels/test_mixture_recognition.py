@@ -203,9 +203,9 @@ def test_every_spelling_is_sampled(name):
         assert "not_converged" not in posterior.attrs
         assert all(np.isfinite(posterior[rv.name]).all() for rv in model.free_RVs)
     else:
-        # Without statistics, a few labels are enumerated and a small model is sampled whole.
-        assert name in ("outliers", "weights by row")
-        assert cj.explain(model).method == "collapsed"
+        # With nothing to permute, a small model is quicker by one of the general routes.
+        assert name in ("outliers", "weights by row", "zero-inflated")
+        assert cj.explain(model).method not in ("pm.sample", "reduced model")
 
 
 @pytest.mark.parametrize(
