@@ -12,10 +12,11 @@ from conjugacy.latent.target import Given, Target, heights
 from conjugacy.latent.walkers import BUNDLES, Bundle, Jump, LatentWalkers, Mapper, Orbit
 from conjugacy.numerics.diagnostics import MAX_RHAT, rhat_and_ess
 from conjugacy.numerics.lanes import LANES
-from conjugacy.sampler import Mode, Proposal, fit_proposal, run_chains
+from conjugacy.sampler import Mode, fit_proposal, run_chains
 from conjugacy.sampler.adaptation import first_mixture
-from conjugacy.sampler.bumps import EXPLORING, Bumps, Tails
+from conjugacy.sampler.bumps import EXPLORING, Bumps
 from conjugacy.sampler.component import Component
+from conjugacy.sampler.laplace import run_from_laplace
 from conjugacy.sampler.moves import LocalStep, Move
 from conjugacy.sampler.population import (
     MAX_TIME,
@@ -26,16 +27,15 @@ from conjugacy.sampler.population import (
     chain_positions,
     has_mixed,
 )
-from conjugacy.sampler.weights import judge_own, normalize
 
 MAX_INDEPENDENT = 120  # dimensions of (θ, u) in which independent proposals are tried
 MAX_FITTED = 10  # and in which a proposal is fitted to the target, if the surrogate is not close
-CLOSE = Tails(joint=1 / 40, width=1.0, single=1 / 200, defence=1 / 500)
 UNEVEN = 1.5  # spread of the log weights, past which independent proposals are hopeless
 LOOSE = 0.75  # the acceptance of jumps under which their proposal gets more care, and heavier tails
 MAX_ROUNDS = 8  # of averaging the sites over the walkers
 KEPT_TIME = 2.6  # kept draws for each effective one, over which the thinning doubles
 OVERRUN = 6  # budgets that a run may take once it is seen to mix; NUTS would be slow there too
+FIRST_STAGE = 8  # steps, after the sites are fixed
 BATCH = 32 * LANES
 
 type Progress = Callable[[int], object] | None
@@ -114,9 +114,9 @@ class Sampler:
 
     def sample(self, shape: tuple[int, int], progress: Progress) -> LatentDraws | None:
         """Draws of shape (chains, draws), or None if they would not mix within the budget."""
-        walkers, unevenness = self._scatter(1.0)
+        walkers, self.unevenness = self._scatter(1.0)
         if (
-            unevenness > 2 * UNEVEN
+            self.unevenness > 2 * UNEVEN
         ):  # the surrogate's tails reach where the rows' curvature explodes
             walkers = self._scatter(0.5)[0]
         self._average(walkers.moments())
@@ -164,28 +164,17 @@ class Sampler:
             np.r_[summit.vector, np.zeros(size)],
             block_diag(summit.factor, np.eye(size)),
         )
-        bumps = Bumps((Component.gaussian(centre, factor),), np.ones(1), CLOSE)
-        pilot = bumps.sample(4 * LANES, self.rng)
-        log_weights = joint(pilot) - bumps.logpdf(pilot)
-        if not np.isfinite(log_weights).any():
-            return None
-        quality = judge_own(log_weights)
-        if quality.ess_fraction > 0.85:
-            steps = 1 if quality.ess_fraction > 0.9 else 2
-            typical = self.rng.choice(pilot, 64, p=normalize(log_weights))
-            proposal = Proposal(bumps, replace(quality, steps=steps, reliable=True), [], typical)
-        elif len(centre) <= MAX_FITTED or (
-            quality.ess_fraction > 0.6 and len(centre) <= 3 * MAX_FITTED
-        ):
-            mode = Mode(centre, factor @ factor.T, joint(centre[None]).item())
+        mode = Mode(centre, factor @ factor.T, summit.height)
+        run = {"chains": shape[0], "draws": shape[1], "rng": self.rng, "progress": progress}
+        chains = run_from_laplace(joint, mode, **run)  # type: ignore[arg-type]
+        if chains is None or not has_mixed(chains):
+            if len(centre) > MAX_FITTED * (3 if self.unevenness < UNEVEN / 2 else 1):
+                return None
+            mode = replace(mode, log_density=joint(centre[None]).item())
             proposal = fit_proposal(joint, centre[None], self.rng, modes=[mode])
-        else:
-            return None
-        if not proposal.reliable or proposal.quality.steps > 8:
-            return None
-        chains = run_chains(
-            joint, proposal, chains=shape[0], draws=shape[1], rng=self.rng, progress=progress
-        )
+            if not proposal.reliable or proposal.quality.steps > 8:
+                return None
+            chains = run_chains(joint, proposal, **run)  # type: ignore[arg-type]
         if chains.interrupted and chains.points.size == 0:
             raise KeyboardInterrupt
         if not (chains.interrupted or has_mixed(chains)):
@@ -249,7 +238,9 @@ class Sampler:
         def affordable_steps() -> float:
             return self.budget / walkers.count / (orbit.leaps + len(population.moves) - 1)
 
-        time = population.settle(max(affordable_steps() / 2, 40), least_stages=1, first_stage=8)
+        time = population.settle(
+            max(affordable_steps() / 2, 40), least_stages=1, first_stage=FIRST_STAGE
+        )
         most = max(4, OVERRUN * affordable_steps() / (2000 / walkers.count))
         if (thinning := np.ceil(time / MAX_TIME)) > most:
             return None

@@ -17,7 +17,7 @@ from conjugacy.sampler.moves import Move, Path, Walkers
 BUNDLES = 2  # each of LANES walkers, with random numbers of its own
 WATCHED = 12  # coordinates of the block, beside the remainder and the log density
 MAX_LEAPS = 48
-LOW_ACCEPTANCE, HIGH_ACCEPTANCE = 0.65, 0.93
+LOW_ACCEPTANCE, HIGH_ACCEPTANCE = 0.7, 0.93
 FREQUENCIES, IMPORTANCE = np.array([1, 2, 3, 4]), np.array([1, 1, 1, 0.3])
 HUGE_PAGES = 1 << 23  # bytes; NumPy asks for these in large arrays, which saves most page faults
 PREFETCHED_VALUES = 2_000_000

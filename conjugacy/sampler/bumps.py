@@ -90,7 +90,7 @@ class Bumps:
     def logpdf(self, points: np.ndarray) -> np.ndarray:
         """The log density (n,) at points (n, d)."""
         scores, log_jacobian = self._defence.scores(points)
-        defence = _log_student(np.square(scores).sum(axis=1), self.dimension, 1.0) + log_jacobian
+        defence = log_student(np.square(scores).sum(axis=1), self.dimension, 1.0) + log_jacobian
         return np.logaddexp(
             np.log1p(-self.tails.defence) + _log_sum(self._log_parts(points)),
             np.log(self.tails.defence) + defence,
@@ -158,7 +158,7 @@ def _log_scores(scores: np.ndarray, tails: Tails) -> np.ndarray:
     """The log density (n,) of a component's scores (d, n)."""
     dimension = len(scores)
     squares = np.square(scores)
-    joint = _log_student(squares.sum(axis=0) / tails.width**2, dimension, TAIL_DEGREES)
+    joint = log_student(squares.sum(axis=0) / tails.width**2, dimension, TAIL_DEGREES)
     # The cap keeps a huge score from swamping the others, from which it is subtracted again.
     normals = -(np.minimum(squares, 1e4) + np.log(2 * np.pi)) / 2
     light = normals.sum(axis=0)
@@ -168,7 +168,7 @@ def _log_scores(scores: np.ndarray, tails: Tails) -> np.ndarray:
     return _log_sum(kinds + np.log(tails.shares)[:, None])
 
 
-def _log_student(radii: np.ndarray, dimension: int, degrees: float) -> np.ndarray:
+def log_student(radii: np.ndarray, dimension: int, degrees: float) -> np.ndarray:
     """The standard multivariate t's log density at squared radii."""
     power = (degrees + dimension) / 2
     constant = gammaln(power) - gammaln(degrees / 2) - dimension / 2 * np.log(degrees * np.pi)

@@ -92,7 +92,7 @@ def run_chains(
         quality = judge_own(log_weights)
         reliable = reliable and quality.reliable and quality.steps <= 6 * steps
     reliable = reliable and bool(np.isfinite(values).all())
-    evidence, error = _evidence(log_weights) if reliable else (None, None)
+    evidence, error = importance_evidence(log_weights) if reliable else (None, None)
     return Chains(points, values, moved, evidence, error, reliable, interrupted, steps)
 
 
@@ -129,7 +129,7 @@ def _walk(log_weights: np.ndarray, bids: np.ndarray) -> list[int]:
     return visited
 
 
-def _evidence(log_weights: np.ndarray) -> tuple[float, float] | tuple[None, None]:
+def importance_evidence(log_weights: np.ndarray) -> tuple[float, float] | tuple[None, None]:
     """The importance-sampling estimate of the log mass, and its standard error."""
     size = effective_size(normalize(log_weights))
     if size < 100:

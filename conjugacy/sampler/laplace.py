@@ -13,8 +13,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 from conjugacy.numerics.resources import require_memory
-from conjugacy.sampler.bumps import _log_student
-from conjugacy.sampler.chains import ROUND_SIZE, Chains, _evidence
+from conjugacy.sampler.bumps import log_student
+from conjugacy.sampler.chains import ROUND_SIZE, Chains, importance_evidence
 from conjugacy.sampler.density import LogDensity, evaluate
 from conjugacy.sampler.modes import Mode
 from conjugacy.sampler.weights import effective_size, judge_own, log_mean, normalize
@@ -48,7 +48,7 @@ class _Stream:
         radii = np.square(scores).sum(-1)
         logpdf = np.logaddexp(
             np.log1p(-TAIL_SHARE) - (radii + dimension * np.log(2 * np.pi)) / 2,
-            np.log(TAIL_SHARE) + _log_student(radii, dimension, TAIL_DEGREES),
+            np.log(TAIL_SHARE) + log_student(radii, dimension, TAIL_DEGREES),
         )
         points = self.centre + scores @ self.factor.T
         heights = evaluate(self.log_density, points)
@@ -90,7 +90,7 @@ def run_from_laplace(
     ends, marks = np.exp(log_weights - log_step).cumsum(1), np.arange(WARMUP - 1, wanted)
     at = np.array([np.searchsorted(each, marks + rng.random()) for each in ends])
     kept = np.arange(chains)[:, None], at[:, 1:]
-    evidence, error = _evidence(judged)
+    evidence, error = importance_evidence(judged)
     # Leaning makes successive weights alike, by about the square of its correlation.
     error = error and error * ((1 + stream.leaning**2) / (1 - stream.leaning**2)) ** 0.5
     return Chains(points[kept], heights[kept], np.diff(at) > 0, evidence, error, True, False, steps)

@@ -129,7 +129,7 @@ def test_the_inverse_wishart_is_scipy_s():
 
 def agrees_with_nuts(model):
     post = cj.posterior(model)
-    draws = pm.sample(700, chains=2, cores=1, model=model, random_seed=1, progressbar=False)
+    draws = pm.sample(1500, chains=2, cores=1, model=model, random_seed=1, progressbar=False)
     assert draws["sample_stats"]["diverging"].mean() < 0.01
     for name, law in post.items():
         values = draws["posterior"][name]
@@ -151,7 +151,7 @@ def test_nuts_samples_a_user_s_family_and_a_gamma_and_predicts_from_them():
         )
     assert set(np.unique(prior["rolls"])) == set(range(1, 7))
     rolls, law = predicted["posterior_predictive"]["rolls"], cj.posterior(model).predictive("rolls")
-    assert np.all(abs(rolls.mean(("chain", "draw")) - law.mean()) < 5 * law.std() / np.sqrt(700))
+    assert np.all(abs(rolls.mean(("chain", "draw")) - law.mean()) < 5 * law.std() / np.sqrt(1500))
 
 
 @pytest.mark.long

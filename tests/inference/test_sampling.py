@@ -284,7 +284,7 @@ def test_a_large_remainder_goes_to_nuts_on_the_reduced_model():
     model = multilevel()
     with model:
         pm.Bernoulli(
-            "z", logit_p=pm.Normal("b", 0.5, 1, shape=(2, zoo.N)), observed=[zoo.flips] * 2
+            "z", logit_p=pt.sin(pm.Normal("b", 0.5, 1, shape=(2, zoo.N))), observed=[zoo.flips] * 2
         )
         pm.Bernoulli("w", pm.Beta("p", 2, 3), observed=zoo.flips)
     idata = cj.sample(600, chains=2, cores=1, model=model, random_seed=0, progressbar=False)

@@ -73,9 +73,9 @@ class LocalScalesRoute:
             ("sampled jointly", "given the scales it is Normal, or nearly so"): plan.gaussian,
             (
                 "sampled elementwise",
-                "each element is judged with its own effects integrated out",
+                "each element has a step of its own, with its effects integrated out",
             ): local,
-            ("sampled", "the effects and the local scales follow it as it moves"): others,
+            ("sampled", "it is a global parameter, with Metropolis steps of its own"): others,
             DRAWN_LAST: plan.forward,
         }
         headline = (
