@@ -65,13 +65,23 @@ def survey_modes(
             return Survey(search_modes(log_density, starts, rng))
         masses = softmax([mode.log_mass for mode in modes])
         locations = np.array([mode.location for mode in modes])
-        seen = sum((distances(found, locations) < 3).any(0) for found in searches if found)
+        heights = np.array([mode.log_density for mode in modes])
+        seen = sum(_belong(found, locations, heights) for found in searches if found)
         if count > 1 and (unseen := masses[np.less(seen, 2)].sum()) < UNSEEN_MASS:
             break
     if unseen > 2 * UNSEEN_MASS or np.sort(masses)[:-MAX_MODES].sum() > UNSEEN_MASS:
         doubt = f"the posterior has {len(modes)} or more separate modes, and some may be missing"
         return Survey(modes, doubt)
     return Survey(modes, "the posterior is too rough to search for every mode" * unresolved)
+
+
+def _belong(modes: list[Mode], points: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Whether each point (n, d) is on one of the modes.
+
+    Being near is not enough: a low, broad mode reaches over the sharp peaks that stand on it.
+    """
+    tops = np.array([mode.log_density for mode in modes])[:, None]
+    return ((distances(modes, points) < 3) & (heights < tops + 0.5)).any(0)
 
 
 class _Search:
@@ -97,7 +107,9 @@ class _Search:
             masses = softmax([mode.log_mass for mode in modes])
             waiting = [m for m, mass in zip(modes, masses, strict=True) if mass > UNSEEN_MASS]
             waiting = [
-                m for m in waiting if not scanned or distances(scanned, m.location[None]).min() > 3
+                m
+                for m in waiting
+                if not scanned or not _belong(scanned, m.location[None], np.array([m.log_density]))
             ]
             # Along a single rough coordinate, one scan serves all the modes of about its height.
             if scanned and self.territory.rough.sum() == 1:
@@ -126,7 +138,7 @@ class _Search:
             best = best[evaluate(self.log_density, between).min(0, initial=np.inf) < heights[best]]
             found.append((together[best], heights[best], np.tile(spreads, (len(best), 1))))
         points, heights, widths = map(np.concatenate, zip(*found, strict=True))
-        fresh = np.flatnonzero(distances(known, points).min(0) > 3)
+        fresh = np.flatnonzero(~_belong(known, points, heights))
         if not len(fresh):
             return []
         fresh = fresh[np.argsort(-heights[fresh])]

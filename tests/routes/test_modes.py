@@ -9,6 +9,7 @@ from scipy import stats
 
 import conjugacy as cj
 from conjugacy.routes import remainder
+from conjugacy.sampler.search import Territory, survey_modes
 from tests.routes.multimodal import problem
 
 
@@ -43,6 +44,16 @@ def test_two_hundred_generated_problems():
 def test_a_narrow_search_is_caught(monkeypatch):
     monkeypatch.setattr(remainder, "rough_variables", lambda *_: set())
     assert "wrong" in map(outcome, range(20))
+
+
+def test_a_sharp_peak_is_found_on_a_broad_and_lower_mode():
+    def log_density(x):
+        return np.logaddexp(-0.5 * x[:, 0] ** 2, 20 - 0.5 * ((x[:, 0] - 1.3) / 0.004) ** 2)
+
+    territory = Territory(lambda n, rng: rng.normal(0, 1, (n, 1)), np.ones(1, bool), 400, 10_000)
+    for seed in range(20):
+        survey = survey_modes(log_density, np.zeros((1, 1)), territory, np.random.default_rng(seed))
+        assert survey.modes[0].location == pytest.approx(1.3, abs=0.004)
 
 
 def test_more_modes_than_can_be_covered_are_reported(caplog, monkeypatch):
