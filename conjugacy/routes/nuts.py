@@ -41,6 +41,15 @@ def nuts_cost(problem: Problem) -> float:
     return START_COST + difficulty * GRADIENTS * gradient
 
 
+def _leaves_with_point_masses(problem: Problem) -> list[str]:
+    """The unknowns on which nothing depends, and whose point masses PyMC's samplers never visit."""
+    whole = problem.whole
+    parents = {u for name, factor in whole.factors.items() for u in factor.unknowns if u != name}
+    return [
+        n for n, variable in whole.variables.items() if variable.point_mass and n not in parents
+    ]
+
+
 def sample_whole(model: Any, arguments: dict[str, Any], reason: str) -> Any:
     """Call `pm.sample`, and log why."""
     if not arguments.get("quiet"):
@@ -53,7 +62,7 @@ def sample_whole(model: Any, arguments: dict[str, Any], reason: str) -> Any:
 
 @dataclass(frozen=True)
 class WholeModelRoute:
-    """`pm.sample` takes any model, so this route comes last and never gives way."""
+    """`pm.sample` takes any model, so this route comes last. It answers or refuses."""
 
     method: ClassVar[str] = "pm.sample"
     data: Binding
@@ -79,6 +88,12 @@ class WholeModelRoute:
                 f"This model goes to pm.sample ({request.reason}), which takes no data=. "
                 "Use pm.set_data."
             )
+        if self.problem is not None and (leaves := _leaves_with_point_masses(self.problem)):
+            raise NotConjugateError(
+                f"This model goes to pm.sample ({request.reason}), which would lose the point mass "
+                f"of {leaves[0]!r} and shift its parents. Give its parameters priors that keep "
+                "them in range, or add it after sampling and use pm.sample_posterior_predictive."
+            )
         if self.problem is not None and not self.problem.enumerated:
             with suppress(NotImplementedError):  # PyMC can compile what the interpreter lacks
                 for factor in self.problem.structure.factors.values():
@@ -97,13 +112,16 @@ class ReducedRoute:
 
     @classmethod
     def propose(cls, problem: Problem) -> Self | Declined:
-        if problem.enumerated or not problem.plan.integrated:
+        # A point mass survives only if its variable is drawn last, whatever that saves.
+        needed = any(problem.structure.variables[n].point_mass for n in problem.plan.forward)
+        if problem.enumerated or not (problem.plan.integrated or needed):
             return Declined()
         plan = reducible_plan(problem.structure, problem.integrate)
         reduction = Reduction(problem.structure, plan, problem.data, problem.statistics)
         removed, coupled = map(problem.dimension, (plan.integrated, reduction.coupled))
         worthwhile = not coupled or (coupled <= MAX_COUPLED and removed >= 4 * coupled)
-        if not plan.integrated or not (worthwhile or problem.integrate or problem.statistics):
+        wanted = plan.integrated and (worthwhile or problem.integrate or problem.statistics)
+        if not (wanted or needed):
             return Declined()
         # Its gradient calls back into Python, so it saves less than it removes.
         return cls(problem, reduction, 0.9 * nuts_cost(problem))

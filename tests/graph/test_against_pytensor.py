@@ -152,6 +152,11 @@ def test_every_distribution_is_sampled_or_sent_to_pymc(label, role, monkeypatch)
         y = grammar.state("y", label, parameter, observed=role == "likelihood")
         if role == "prior":
             pm.Normal("z", y.ravel()[0], 1, observed=0.5)
+    if role == "leaf" and label in ("HurdleGamma", "HurdleLogNormal"):
+        # Only the data keep psi below 1, so the leaf is not drawn last. PyMC would lose its zeros.
+        with pytest.raises(cj.NotConjugateError, match="lose the point mass"):
+            cj.sample(100, model=model, quiet=True)
+        return
     try:
         draws = cj.sample(100, model=model, chains=2, random_seed=0, quiet=True)["posterior"]
     except SentToPyMCError:
